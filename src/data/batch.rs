@@ -1,0 +1,180 @@
+//! A staged block of rows, with the target and the weight that each model sees.
+
+use super::{BLOCK_ROWS, Block, Centres, Dataset, Rows, Targets};
+use crate::bank::{Kernel, Panel};
+use crate::error::Result;
+use crate::simd::{LANES, Real, prefetch};
+
+/// Which rows each of several folds trains on.
+#[derive(Clone, Copy)]
+pub struct Folds<'a> {
+    /// For each row, a bit for each fold that trains on it.
+    pub members: &'a [u64],
+    /// For each fold, all rows over its own: with that weight it minimizes the mean over its own rows.
+    pub factors: &'a [f64],
+}
+
+/// A dataset as training weighs it.
+#[derive(Clone, Copy)]
+pub struct Examples<'a> {
+    pub data: &'a Dataset<'a>,
+    /// A factor on the weights for each class, or one for all rows. Empty means 1.
+    pub factors: &'a [f64],
+    pub folds: Option<Folds<'a>>,
+}
+
+impl<'a> Examples<'a> {
+    pub fn new(data: &'a Dataset<'a>, factors: &'a [f64]) -> Self {
+        Self { data, factors, folds: None }
+    }
+
+    #[inline(always)]
+    pub fn weight(&self, row: usize) -> f64 {
+        self.data.weight(row) * if self.factors.is_empty() { 1.0 } else { self.factors[self.data.class(row)] }
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        self.data.weights.is_some() || !self.factors.is_empty()
+    }
+
+    /// The rows of positive weight. The others are as good as absent, but a NaN in one is still an error.
+    pub fn weighty_rows(&self) -> Result<Vec<u32>> {
+        let all = 0..self.data.x.rows() as u32;
+        if !self.is_weighted() {
+            return Ok(all.collect());
+        }
+        let (weighty, absent): (Vec<u32>, Vec<u32>) = all.partition(|&row| self.weight(row as usize) > 0.0);
+        self.data.x.for_each_block(Rows::Listed(&absent), Centres::default(), |_| Ok(()))?;
+        Ok(weighty)
+    }
+}
+
+/// How a model finds its target among those of a row.
+#[derive(Clone, Copy, Default)]
+enum Reading {
+    /// All models have the one number.
+    #[default]
+    Shared,
+    /// The number is a class: +1 for that class's model and −1 for the others.
+    Class,
+    /// Each model has its own, and a row has this many.
+    Own(usize),
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub block: Block,
+    reading: Reading,
+    targets: Vec<f64>,
+    pub weights: [f64; BLOCK_ROWS],
+    /// With folds, each model's weight for each row.
+    model_weights: Vec<f64>,
+    models: usize,
+    /// The rows of the next batch, for those who want to prefetch.
+    pub upcoming: Vec<u32>,
+}
+
+impl Batch {
+    /// Stages the first few of `rows`, but at most `limit`.
+    pub fn stage(&mut self, examples: Examples, rows: Rows, limit: usize, centres: Centres) -> Result<()> {
+        let data = examples.data;
+        data.x.stage(rows, limit, centres, &mut self.block)?;
+        let count = self.block.len();
+        self.upcoming.clear();
+        if let Rows::Listed(upcoming) = rows.skip(count).take(count) {
+            self.upcoming.extend_from_slice(upcoming);
+        }
+        self.stage_targets(&data.targets);
+
+        self.weights.fill(1.0);
+        if examples.is_weighted() {
+            self.upcoming.iter().for_each(|&row| prefetch(data.weights.unwrap_or_default(), row as usize));
+            for (weight, &row) in self.weights.iter_mut().zip(self.block.ids()) {
+                *weight = examples.weight(row as usize);
+            }
+        }
+
+        self.model_weights.clear();
+        self.models = 0;
+        if let Some(Folds { members, factors }) = examples.folds {
+            let per_fold = data.outputs().models();
+            self.models = factors.len() * per_fold;
+            self.upcoming.iter().for_each(|&row| prefetch(members, row as usize));
+            self.model_weights.resize(count * self.models + LANES, 0.0);
+            let rows = self.model_weights.chunks_exact_mut(self.models).zip(self.block.ids()).zip(self.weights);
+            for ((by_model, &row), weight) in rows {
+                for (fold, (models, factor)) in by_model.chunks_exact_mut(per_fold).zip(factors).enumerate() {
+                    models.fill(weight * factor * (members[row as usize] >> fold & 1) as f64);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn stage_targets(&mut self, targets: &Targets) {
+        let rows = self.block.ids().iter().map(|&row| row as usize);
+        let upcoming = self.upcoming.iter().map(|&row| row as usize);
+        self.targets.clear();
+        match *targets {
+            Targets::None => {
+                self.reading = Reading::Shared;
+                self.targets.resize(rows.len(), 0.0);
+            }
+            Targets::Classes { labels, .. } => {
+                self.reading = Reading::Class;
+                upcoming.for_each(|row| prefetch(labels, row));
+                self.targets.extend(rows.map(|row| f64::from(labels[row])));
+            }
+            Targets::Values { values, outputs: 1 } => {
+                self.reading = Reading::Shared;
+                upcoming.for_each(|row| prefetch(values, row));
+                self.targets.extend(rows.map(|row| values[row]));
+            }
+            Targets::Values { values, outputs } => {
+                self.reading = Reading::Own(outputs);
+                upcoming.for_each(|row| prefetch(values, row * outputs));
+                rows.for_each(|row| self.targets.extend_from_slice(&values[row * outputs..][..outputs]));
+            }
+            Targets::Labels(ref labels) => {
+                self.reading = Reading::Own(labels.columns());
+                self.targets.resize(rows.len() * labels.columns() + LANES, -1.0);
+                for (targets, row) in self.targets.chunks_exact_mut(labels.columns()).zip(rows) {
+                    labels.entries(row).filter(|entry| entry.1 != 0.0).for_each(|(label, _)| targets[label] = 1.0);
+                }
+            }
+        }
+    }
+
+    /// The target of one model for a row.
+    pub fn target(&self, position: usize, model: usize, class: usize) -> f64 {
+        match self.reading {
+            Reading::Shared => self.targets[position],
+            Reading::Class => if self.targets[position] == class as f64 { 1.0 } else { -1.0 },
+            Reading::Own(count) => self.targets[position * count + model],
+        }
+    }
+
+    /// The targets of a panel's models for a row.
+    #[inline(always)]
+    pub fn targets<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
+        match self.reading {
+            Reading::Shared => kernel.splat(self.targets[position]),
+            Reading::Class => {
+                // Arithmetic rather than a choice: a branch on the label could not be predicted.
+                let distance = (kernel.load(&panel.registers.class) - self.targets[position]).abs();
+                distance.min(1.0).mul_add(-2.0, 1.0)
+            }
+            Reading::Own(count) => kernel.load(&self.targets[position * count + panel.grid.first..]),
+        }
+    }
+
+    /// The weights of a row for a panel's models; zero for those that have stopped.
+    #[inline(always)]
+    pub fn model_weights<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
+        let live = kernel.load(&panel.registers.live);
+        match self.models {
+            0 => live * self.weights[position],
+            models => live * kernel.load(&self.model_weights[position * models + panel.grid.first..]),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Running statistics of the columns: a centre for each, and the weighted moments about it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Block, Centres};
+use crate::bank::{Cursor, Kernel, Span, with_kernel};
+use crate::error::Result;
+use crate::simd::{Buffer, Real, padded};
+
+/// A column of sparse data is centred if its squared mean is this many times its variance. It is then
+/// stored in three rows out of four, so the rows stay about as sparse as they were.
+const OFFSET_WORTH_CENTRING: f64 = 3.0;
+
+/// The totals over the rows observed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub rows: u64,
+    pub entries: u64,
+    pub weight: f64,
+    /// Whether any of them was dense. Until then, passes over the columns visit only those seen.
+    pub dense: bool,
+    /// Whether columns are centred at all, which takes an intercept.
+    pub centring: bool,
+}
+
+#[derive(Default)]
+pub struct Columns {
+    pub width: usize,
+    pub tally: Tally,
+    /// The centres, the weighted sums of the centred values and of their squares, and the number of
+    /// sparse rows that store each column. Empty for the rules that need no statistics.
+    pub planes: [Buffer; 4],
+    /// The columns that sparse rows have stored.
+    pub seen: Vec<u32>,
+    centred: Vec<u32>,
+}
+
+impl Columns {
+    pub fn new(width: usize, needed: bool, centring: bool) -> Result<Self> {
+        let plane = || Buffer::zeros(if needed { padded(width) } else { 0 });
+        Ok(Self { width, tally: Tally { centring, ..Tally::default() }, planes: [plane()?, plane()?, plane()?, plane()?], ..Self::default() })
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let [a, b, c, d] = self.planes.each_ref().map(Buffer::try_clone);
+        Ok(Self { planes: [a?, b?, c?, d?], seen: self.seen.clone(), centred: self.centred.clone(), ..*self })
+    }
+
+    pub fn is_kept(&self) -> bool {
+        !self.planes[0].is_empty()
+    }
+
+    /// The columns that may have a weight.
+    pub fn span(&self) -> Span<'_> {
+        if self.tally.dense || !self.is_kept() { Span::all(self.width) } else { Span::listed(self.width, &self.seen) }
+    }
+
+    /// The columns that may have a centre.
+    pub fn centred_span(&self) -> Span<'_> {
+        if self.tally.dense { Span::all(self.width) } else { Span::listed(self.width, &self.centred) }
+    }
+
+    pub fn centres(&self) -> Centres<'_> {
+        Centres { values: &self.planes[0], columns: &self.centred }
+    }
+
+    pub fn mean_weight(&self) -> f64 {
+        if self.tally.rows == 0 { 1.0 } else { self.tally.weight / self.tally.rows as f64 }
+    }
+
+    /// The weighted mean of a column.
+    pub fn mean(&self, column: usize) -> f64 {
+        self.planes[0][column] + self.planes[1][column] / self.tally.weight.max(f64::MIN_POSITIVE)
+    }
+
+    /// `m`: the mean over the rows of weight × (value − centre)².
+    pub fn moment(&self, column: usize) -> f64 {
+        self.planes[2][column] / self.tally.rows.max(1) as f64
+    }
+
+    /// The share of the rows that store a column.
+    pub fn frequency(&self, column: usize) -> f64 {
+        if self.tally.dense { 1.0 } else { self.planes[3][column].max(1.0) / self.tally.rows.max(1) as f64 }
+    }
+
+    /// Counts a column as seen, for one that has a weight before any row stores it.
+    pub fn include(&mut self, column: usize) {
+        if self.planes[3][column] == 0.0 {
+            self.planes[3][column] = f64::MIN_POSITIVE;
+            self.seen.push(column as u32);
+        }
+    }
+
+    /// Takes the first row as the centres, so that the sums never hold a large offset.
+    pub fn centre_on(&mut self, block: &Block) {
+        let row = block.row(0);
+        self.tally.dense |= !block.is_sparse();
+        if !self.tally.centring {
+            return;
+        }
+        for (column, &value) in row.span.columns().zip(row.values) {
+            self.planes[0][column] = value;
+        }
+        row.span.listed.unwrap_or_default().iter().for_each(|&column| self.include(column as usize));
+        self.list_centred();
+    }
+
+    /// Adds rows that were staged with the current centres.
+    pub fn observe(&mut self, batch: &Batch) {
+        let block = &batch.block;
+        let [_, sums, squares, counts] = self.planes.each_mut().map(|plane| &mut **plane);
+        for &column in block.indices() {
+            if counts[column as usize] == 0.0 {
+                self.seen.push(column);
+            }
+            counts[column as usize] += 1.0;
+        }
+        with_kernel!(block.is_sparse(), kernel => {
+            for (position, &weight) in batch.weights[..block.len()].iter().enumerate() {
+                let row = block.row(position);
+                kernel.update(row.span, 1, #[inline(always)] |at| {
+                    let value = at.entry(row.values);
+                    at.add(sums, weight, value);
+                    at.add(squares, weight, value * value);
+                });
+                self.tally.weight += weight;
+            }
+        });
+        self.tally.rows += block.len() as u64;
+        self.tally.entries += block.stored() as u64;
+        self.tally.dense |= !block.is_sparse();
+    }
+
+    /// Moves the centres to the means. Returns how far, for each column of [`Self::span`], if at all.
+    pub fn recentre(&mut self) -> Vec<f64> {
+        let Tally { weight, dense, centring, .. } = self.tally;
+        if weight == 0.0 || !centring {
+            return Vec::new();
+        }
+        let span = if dense { Span::all(self.width) } else { Span::listed(self.width, &self.seen) };
+        let [centres, sums, squares, _] = &mut self.planes;
+        let shifts = span.tabulate(|column| {
+            let offset = sums[column] / weight;
+            let (mean, variance) = (centres[column] + offset, squares[column] / weight - offset * offset);
+            let centre = if dense || mean * mean > OFFSET_WORTH_CENTRING * variance { mean } else { 0.0 };
+            let shift = centre - std::mem::replace(&mut centres[column], centre);
+            squares[column] = Real::max(squares[column] + shift * (weight * shift - 2.0 * sums[column]), 0.0);
+            sums[column] -= weight * shift;
+            shift
+        });
+        self.list_centred();
+        shifts
+    }
+
+    /// Derives the list of centred columns from the centres.
+    pub fn list_centred(&mut self) {
+        let Some(centres) = self.is_kept().then_some(&self.planes[0]) else { return };
+        self.centred = self.span().columns().filter(|&column| centres[column] != 0.0).map(|c| c as u32).collect();
+        self.centred.sort_unstable();
+    }
+
+    /// Puts the seen columns in order, so that passes over them run through memory.
+    pub fn sort_seen(&mut self) {
+        if self.seen.len() > self.width / 32 {
+            self.seen = (0..self.width as u32).filter(|&column| self.planes[3][column as usize] != 0.0).collect();
+        } else {
+            self.seen.sort_unstable();
+        }
+    }
+}

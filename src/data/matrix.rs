@@ -1,0 +1,289 @@
+//! A borrowed matrix of any supported layout and element type.
+
+use std::borrow::Cow;
+
+use ndarray::{ArrayBase, ArrayView2, Data, Ix2};
+use sprs::{CsMatBase, CsMatViewI, SpIndex};
+
+use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
+use crate::error::{Error, Result, require_length};
+use crate::simd::vectorized;
+
+/// Rows and columns are numbered in 32 bits. Stored entries are not limited.
+const MOST_ROWS_OR_COLUMNS: usize = u32::MAX as usize;
+/// About this many values are staged at once, so that they stay in the first-level cache.
+const BLOCK_VALUES: usize = 1024;
+
+#[derive(Clone)]
+pub enum Values<'a> {
+    F64(Cow<'a, [f64]>),
+    F32(Cow<'a, [f32]>),
+    U8(Cow<'a, [u8]>),
+}
+
+/// Signed indices are read as unsigned, so that a negative one is simply out of range.
+#[derive(Clone, Copy)]
+pub enum Indices<'a> {
+    Narrow(&'a [u32]),
+    Wide(&'a [u64]),
+}
+
+/// Runs `$body` with `$slice` bound to the slice inside `$values`, whatever its type.
+macro_rules! with_slice {
+    (Values: $values:expr, $slice:ident => $body:expr) => {
+        match $values {
+            Values::F64($slice) => $body,
+            Values::F32($slice) => $body,
+            Values::U8($slice) => $body,
+        }
+    };
+    (Indices: $indices:expr, $slice:ident => $body:expr) => {
+        match $indices {
+            Indices::Narrow($slice) => $body,
+            Indices::Wide($slice) => $body,
+        }
+    };
+}
+pub(super) use with_slice;
+
+impl Values<'_> {
+    pub(crate) fn len(&self) -> usize {
+        with_slice!(Values: self, values => values.len())
+    }
+}
+
+/// A type of value that is read in place: `f64`, `f32` or `u8`. Arithmetic is always in `f64`.
+pub trait Element: Copy + Into<f64> + 'static {
+    #[doc(hidden)]
+    fn wrap(values: Cow<[Self]>) -> Values;
+}
+
+macro_rules! elements {
+    ($($element:ty => $variant:ident),*) => {$(
+        impl Element for $element {
+            fn wrap(values: Cow<[Self]>) -> Values {
+                Values::$variant(values)
+            }
+        }
+    )*};
+}
+elements!(f64 => F64, f32 => F32, u8 => U8);
+
+/// A type of sparse index: an integer of 32 or 64 bits.
+pub trait Index: bytemuck::Pod {}
+
+impl Index for i32 {}
+impl Index for u32 {}
+impl Index for i64 {}
+impl Index for u64 {}
+impl Index for usize {}
+
+impl<'a> Indices<'a> {
+    pub(crate) fn new<I: Index>(indices: &'a [I]) -> Self {
+        match size_of::<I>() {
+            4 => Self::Narrow(bytemuck::cast_slice(indices)),
+            _ => Self::Wide(bytemuck::cast_slice(indices)),
+        }
+    }
+}
+
+/// Checked rows of features, dense or sparse. Estimators make one from anything that is [`IntoMatrix`].
+#[derive(Clone)]
+pub struct Matrix<'a> {
+    rows: usize,
+    columns: usize,
+    values: Values<'a>,
+    pattern: Option<sparse::Pattern<'a>>,
+    block_rows: usize,
+}
+
+impl<'a> Matrix<'a> {
+    /// Borrows `rows × columns` values, row after row.
+    pub fn dense<T: Element>(rows: usize, columns: usize, values: impl Into<Cow<'a, [T]>>) -> Result<Self> {
+        let values = values.into();
+        require_length("X", values.len(), rows.saturating_mul(columns))?;
+        Self::new(rows, columns, T::wrap(values), None)
+    }
+
+    /// Borrows compressed sparse rows. Indices may be unsorted, and duplicates count as their sum.
+    ///
+    /// ```
+    /// let x = schuss::Matrix::csr(5, &[0, 2, 3], &[4, 0, 1], &[1.0, 2.0, 3.0])?;
+    /// assert_eq!((x.rows(), x.columns()), (2, 5));
+    /// assert!(schuss::Matrix::csr(4, &[0, 2, 3], &[4, 0, 1], &[1.0, 2.0, 3.0]).is_err());
+    /// # Ok::<(), schuss::Error>(())
+    /// ```
+    pub fn csr<T: Element>(
+        columns: usize,
+        indptr: &'a [impl Index],
+        indices: &'a [impl Index],
+        values: &'a [T],
+    ) -> Result<Self> {
+        Self::compressed(columns, Indices::new(indptr), Indices::new(indices), T::wrap(values.into()), 0)
+    }
+
+    /// `base` is subtracted from `indptr`: a slice of a sprs matrix keeps its parent's offsets.
+    pub(crate) fn compressed(
+        columns: usize,
+        indptr: Indices<'a>,
+        indices: Indices<'a>,
+        values: Values<'a>,
+        base: usize,
+    ) -> Result<Self> {
+        let pattern = sparse::Pattern::check(columns, indptr, indices, values.len(), base)?;
+        Self::new(pattern.rows(), columns, values, Some(pattern))
+    }
+
+    pub(crate) fn new(rows: usize, columns: usize, values: Values<'a>, pattern: Option<sparse::Pattern<'a>>) -> Result<Self> {
+        if columns == 0 || rows.max(columns) > MOST_ROWS_OR_COLUMNS {
+            let limits = format!("at least 1 column, and at most {MOST_ROWS_OR_COLUMNS} rows or columns");
+            return Err(Error::Data(format!("X has shape ({rows}, {columns}), but must have {limits}")));
+        }
+        let mut matrix = Self { rows, columns, values, pattern, block_rows: 0 };
+        let values = if matrix.is_sparse() { 2 * BLOCK_VALUES } else { BLOCK_VALUES };
+        matrix.block_rows = (values / matrix.row_length()).clamp(1, BLOCK_ROWS);
+        Ok(matrix)
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    /// The number of stored values.
+    pub(crate) fn stored(&self) -> usize {
+        self.pattern.as_ref().map_or(self.rows * self.columns, sparse::Pattern::stored)
+    }
+
+    /// The mean number of stored values in a row; at least 1.
+    pub(crate) fn row_length(&self) -> usize {
+        (self.stored() / self.rows.max(1)).max(1)
+    }
+
+    /// The column of each value of a sparse matrix.
+    pub(crate) fn stored_columns(&self) -> Option<Vec<u32>> {
+        self.pattern.as_ref().map(sparse::Pattern::stored_columns)
+    }
+
+    /// The listed rows, which must exist, or else all rows.
+    pub(crate) fn checked_rows<'b>(&self, listed: Option<&'b [u32]>) -> Result<Rows<'b>> {
+        match listed.unwrap_or_default().iter().find(|&&row| row as usize >= self.rows) {
+            Some(row) => Err(Error::Data(format!("row {row} is asked for, but X has {} rows", self.rows))),
+            None => Ok(listed.map_or(Rows::Between(0, self.rows), Rows::Listed)),
+        }
+    }
+
+    /// Copies the first few of `rows`, but at most `limit`, into `block`, and starts to fetch the next few.
+    pub(crate) fn stage(&self, rows: Rows, limit: usize, centres: Centres, block: &mut Block) -> Result<()> {
+        block.select(rows, self.block_rows.min(limit), self.columns, self.is_sparse());
+        let plausible = vectorized!(simd => with_slice!(Values: &self.values, values => match &self.pattern {
+            None => dense::stage(simd, values, rows, centres, block),
+            Some(pattern) => pattern.stage(simd, values, rows, block),
+        }))?;
+        if !plausible {
+            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+        }
+        if self.is_sparse() && !centres.columns.is_empty() {
+            sparse::centre(centres, block)?;
+        }
+        Ok(())
+    }
+
+    /// Stages all of `rows`, a block at a time.
+    pub(crate) fn for_each_block(
+        &self,
+        mut rows: Rows,
+        centres: Centres,
+        mut visit: impl FnMut(&Block) -> Result<()>,
+    ) -> Result<()> {
+        let mut block = Block::default();
+        while !rows.is_empty() {
+            self.stage(rows, BLOCK_ROWS, centres, &mut block)?;
+            visit(&block)?;
+            rows = rows.skip(block.len());
+        }
+        Ok(())
+    }
+
+    /// The columns and values that a row stores. Slow: not for the kernels.
+    pub(crate) fn entries(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
+        let pattern = self.pattern.as_ref();
+        let entries = pattern.map_or(row * self.columns..(row + 1) * self.columns, |pattern| pattern.entries(row));
+        entries.enumerate().map(move |(position, entry)| {
+            let column = pattern.map_or(position, |pattern| pattern.column(entry));
+            (column, with_slice!(Values: &self.values, values => widen(values[entry])))
+        })
+    }
+
+    /// Finds the value that made a block look wrong, if there is one.
+    #[cold]
+    fn check_row(&self, row: usize) -> Result<()> {
+        match self.entries(row).find(|(_, value)| value.is_nan() || value.abs() > super::LARGEST) {
+            Some((column, value)) => Err(Error::Value { row, column, value }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn widen(value: impl Element) -> f64 {
+    value.into()
+}
+
+/// Features that an estimator can read: ndarray arrays and sprs CSR matrices, by reference or as views.
+///
+/// Nothing is copied, except an array that isn't in row-major order.
+pub trait IntoMatrix<'a> {
+    /// Checks the shape and the structure.
+    fn into_matrix(self) -> Result<Matrix<'a>>;
+}
+
+impl<'a> IntoMatrix<'a> for Matrix<'a> {
+    fn into_matrix(self) -> Result<Matrix<'a>> {
+        Ok(self)
+    }
+}
+
+impl<'a, T: Element> IntoMatrix<'a> for ArrayView2<'a, T> {
+    fn into_matrix(self) -> Result<Matrix<'a>> {
+        let values = self.to_slice().map_or_else(|| self.iter().copied().collect(), Cow::Borrowed);
+        Matrix::dense::<T>(self.nrows(), self.ncols(), values)
+    }
+}
+
+impl<'a, S: Data<Elem: Element>> IntoMatrix<'a> for &'a ArrayBase<S, Ix2> {
+    fn into_matrix(self) -> Result<Matrix<'a>> {
+        self.view().into_matrix()
+    }
+}
+
+impl<'a, T: Element, I: Index + SpIndex, P: Index + SpIndex> IntoMatrix<'a> for CsMatViewI<'a, T, I, P> {
+    fn into_matrix(self) -> Result<Matrix<'a>> {
+        if !self.is_csr() {
+            return Err(Error::Structure("it is stored by columns; call to_csr first".to_owned()));
+        }
+        let columns = self.cols();
+        let (indptr, indices, values) = self.into_raw_storage();
+        let base = indptr.first().map_or(0, |first| first.index());
+        Matrix::compressed(columns, Indices::new(indptr), Indices::new(indices), T::wrap(values.into()), base)
+    }
+}
+
+impl<'a, T, I, P> IntoMatrix<'a> for &'a CsMatBase<T, I, Vec<P>, Vec<I>, Vec<T>, P>
+where
+    T: Element,
+    I: Index + SpIndex,
+    P: Index + SpIndex,
+{
+    fn into_matrix(self) -> Result<Matrix<'a>> {
+        self.view().into_matrix()
+    }
+}

@@ -1,0 +1,20 @@
+//! The caller's data: checked, borrowed, and staged a few rows at a time for the kernels.
+
+mod batch;
+mod block;
+mod columns;
+mod dataset;
+mod dense;
+mod matrix;
+mod sparse;
+
+pub(crate) use batch::{Batch, Examples, Folds};
+pub(crate) use block::{BLOCK_ROWS, Block, Centres, Row, Rows};
+pub(crate) use columns::{Columns, Tally};
+pub use dataset::{Dataset, Outputs, Targets};
+#[cfg(feature = "python")]
+pub(crate) use matrix::{Indices, Values};
+pub use matrix::{Element, Index, IntoMatrix, Matrix};
+
+/// The largest magnitude accepted in X, y and the weights: products of a few of them stay finite.
+pub(crate) const LARGEST: f64 = 1e100;

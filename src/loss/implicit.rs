@@ -1,0 +1,78 @@
+//! Steps that never overshoot: the gradient is taken where the step lands, not where it starts.
+
+use super::formulas::{Evaluation, tweedie};
+use super::{Loss, LossFunction};
+use crate::simd::Real;
+
+/// A row that pulls on a model. A pull of `a` moves the row's own score by `a · reach`.
+#[derive(Clone, Copy)]
+pub struct Pull<R> {
+    pub y: R,
+    pub score: R,
+    pub weight: R,
+    /// `xᵀDx` for the step sizes `D`; positive.
+    pub reach: R,
+    /// The pull that the row already exerts, from an earlier visit.
+    pub previous: R,
+}
+
+impl Loss {
+    /// The pull `a` with `a = −weight · L′(y, score + reach · (a − previous))`.
+    ///
+    /// Losses made of lines and parabolas have it in closed form. The others take one step towards it
+    /// with a curvature that errs on the safe side, which has the same fixed point.
+    #[inline(always)]
+    pub(crate) fn implicit_pull<R: Real>(&self, pull: Pull<R>, at: Evaluation<R>) -> R {
+        let Pull { y, score, weight, reach, previous } = pull;
+        let residual = reach.mul_add(previous, y) - score;
+        let missing = -weight * at.derivative - previous;
+        // The pull per unit of residual for a parabola of curvature 1, and of 2.
+        let gentle = weight / weight.mul_add(reach, 1.0);
+        let steep = weight / weight.mul_add(reach, 0.5);
+        match *self {
+            Self::Hinge => y * (residual * (y / reach)).clamp(0.0, weight),
+            // Its own implicit step would never leave w = 0, so it takes hinge's on each mistake.
+            Self::Perceptron => -at.derivative * (residual * (y / reach)).min(weight),
+            Self::SquaredHinge => y * (residual * (y * steep)).max(0.0),
+            Self::ModifiedHuber => y * (residual * (y * steep)).clamp(0.0, weight * 4.0),
+            Self::SquaredError => residual * gentle,
+            Self::Huber { epsilon } => (residual * gentle).clamp(weight * -epsilon, weight * epsilon),
+            Self::EpsilonInsensitive { epsilon } => (residual.shrink(epsilon) * reach.recip()).clamp(-weight, weight),
+            Self::SquaredEpsilonInsensitive { epsilon } => residual.shrink(epsilon) * steep,
+            Self::Quantile { quantile } => (residual * reach.recip()).clamp(weight * (quantile - 1.0), weight * quantile),
+            Self::LogLoss | Self::Softmax => {
+                // The largest curvature σ(1 − σ) between the error as it is and as the row remembers it.
+                let (now, then) = (at.derivative.abs(), previous.abs() / weight.max(f64::MIN_POSITIVE));
+                let error = y.splat(0.5).clamp(now.min(then), now.max(then));
+                // Under softmax the other classes move too, the opposite way.
+                let rivals = if matches!(self, Self::Softmax) { 2.0 } else { 1.0 };
+                previous + missing / (error * (weight * reach * rivals)).mul_add(-error + 1.0, 1.0)
+            }
+            Self::Tweedie { power } => {
+                // The curvature is exponential in the score, so it is trusted over one unit only.
+                let (_, expected, observed) = tweedie(power, y, score);
+                let change = missing / (weight * reach).mul_add(expected.max(observed), 1.0);
+                previous + change.clamp(-reach.recip(), reach.recip())
+            }
+            Self::Custom(ref loss) => y.each_lane(|lane| {
+                let [y, score, weight, reach, previous] = [y, score, weight, reach, previous].map(|v| v.lane(lane));
+                bisect(loss.as_ref(), Pull { y, score, weight, reach, previous })
+            }),
+        }
+    }
+}
+
+/// For a convex loss the answer lies between no step and the explicit step.
+fn bisect(loss: &dyn LossFunction, Pull { y, score, weight, reach, previous }: Pull<f64>) -> f64 {
+    let missing = |change: f64| -weight * loss.derivative(y, score + reach * change) - (previous + change);
+    let explicit = missing(0.0);
+    let (mut short, mut long) = (0.0, explicit);
+    for _ in 0..200 {
+        if (long - short).abs() <= 1e-3 * f64::abs(short) {
+            break;
+        }
+        let middle = 0.5 * (short + long);
+        if missing(middle) * explicit >= 0.0 { short = middle } else { long = middle }
+    }
+    previous + short
+}

@@ -1,0 +1,154 @@
+//! What a prediction costs: the built-in losses, and the trait for your own.
+
+mod formulas;
+mod implicit;
+
+use std::fmt::{self, Debug, Display};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use formulas::Evaluation;
+pub(crate) use implicit::Pull;
+
+use crate::error::{Result, require};
+
+/// The cost of the score `p` for the target `y`. A classifier's targets are −1 and +1.
+///
+/// The default schedule needs the loss to be convex in `p`, and zero at its lowest.
+pub trait LossFunction: Debug + Send + Sync {
+    /// The loss itself.
+    fn value(&self, y: f64, p: f64) -> f64;
+    /// Its derivative with respect to `p`.
+    fn derivative(&self, y: f64, p: f64) -> f64;
+}
+
+/// A loss, with `z = y·p` and `d = |p − y|`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// `max(0, 1 − z)`: a linear support vector machine.
+    Hinge,
+    /// `ln(1 + e^−z)`: logistic regression, with probabilities.
+    LogLoss,
+    /// `max(0, 1 − z)²` for `z ≥ −1`, else `−4z`; with probabilities.
+    ModifiedHuber,
+    /// `max(0, 1 − z)²`.
+    SquaredHinge,
+    /// `max(0, −z)`.
+    Perceptron,
+    /// Log loss over all classes at once (multinomial logistic regression), instead of one against the rest.
+    Softmax,
+    /// `d²/2`: least squares.
+    SquaredError,
+    /// `d²/2` up to `ε`, and `εd − ε²/2` beyond.
+    Huber {
+        /// `ε`, in the units of y.
+        epsilon: f64,
+    },
+    /// `max(0, d − ε)`: support vector regression.
+    EpsilonInsensitive {
+        /// `ε`, in the units of y.
+        epsilon: f64,
+    },
+    /// `max(0, d − ε)²`.
+    SquaredEpsilonInsensitive {
+        /// `ε`, in the units of y.
+        epsilon: f64,
+    },
+    /// The pinball loss, whose optimum is a quantile of y.
+    Quantile {
+        /// The share of targets that should lie below the prediction.
+        quantile: f64,
+    },
+    /// Half the Tweedie deviance of the mean `e^p`.
+    Tweedie {
+        /// 1 is Poisson, 2 is gamma, and a value between suits amounts that are often zero.
+        power: f64,
+    },
+    /// A loss of your own. A model that uses one can't be saved.
+    #[serde(skip)]
+    Custom(Arc<dyn LossFunction>),
+}
+
+impl Loss {
+    /// Poisson regression, for counts.
+    pub const POISSON: Self = Self::Tweedie { power: 1.0 };
+    /// Gamma regression, for positive amounts.
+    pub const GAMMA: Self = Self::Tweedie { power: 2.0 };
+
+    /// Wraps a loss of your own.
+    pub fn custom(loss: impl LossFunction + 'static) -> Self {
+        Self::Custom(Arc::new(loss))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match *self {
+            Self::Huber { epsilon }
+            | Self::EpsilonInsensitive { epsilon }
+            | Self::SquaredEpsilonInsensitive { epsilon } => {
+                require((0.0..f64::INFINITY).contains(&epsilon), "epsilon", epsilon, "a finite number, 0 or more")
+            }
+            Self::Quantile { quantile } => {
+                require(quantile > 0.0 && quantile < 1.0, "quantile", quantile, "strictly between 0 and 1")
+            }
+            Self::Tweedie { power } => require((1.0..=3.0).contains(&power), "power", power, "between 1 and 3"),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn needs_classes(&self) -> bool {
+        use Loss::*;
+        matches!(self, Hinge | LogLoss | ModifiedHuber | SquaredHinge | Perceptron | Softmax)
+    }
+
+    pub(crate) fn needs_values(&self) -> bool {
+        matches!(self, Self::Quantile { .. } | Self::Tweedie { .. })
+    }
+
+    pub(crate) fn is_smooth(&self) -> bool {
+        !matches!(self, Self::Hinge | Self::Perceptron | Self::EpsilonInsensitive { .. } | Self::Quantile { .. })
+    }
+
+    /// Whether the derivative grows without bound, so that one step too large makes the next one larger.
+    pub(crate) fn can_blow_up(&self) -> bool {
+        use Loss::*;
+        matches!(self, SquaredHinge | SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. } | Custom(_))
+    }
+
+    /// Whether its typical curvature depends on the targets, and so has to be measured during training.
+    #[inline(always)]
+    pub(crate) fn has_own_units(&self) -> bool {
+        use Loss::*;
+        matches!(self, Huber { .. } | EpsilonInsensitive { .. } | Quantile { .. } | Tweedie { .. } | Custom(_))
+    }
+
+    /// The score that predicts `mean`, if there is one.
+    pub(crate) fn link(&self, mean: f64) -> Option<f64> {
+        if matches!(self, Self::Tweedie { .. }) { (mean > 0.0).then(|| mean.ln()) } else { Some(mean) }
+    }
+
+    /// What a regression with this score predicts.
+    pub(crate) fn mean(&self, score: f64) -> f64 {
+        if matches!(self, Self::Tweedie { .. }) { score.min(709.0).exp() } else { score }
+    }
+}
+
+/// For [`Loss::Softmax`], `p` is the logarithm of a class's probability.
+impl LossFunction for Loss {
+    fn value(&self, y: f64, p: f64) -> f64 {
+        self.evaluate(y, p).value
+    }
+
+    fn derivative(&self, y: f64, p: f64) -> f64 {
+        self.evaluate(y, p).derivative
+    }
+}
+
+impl Display for Loss {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let name = serde_json::to_value(self).map_or("custom".into(), |loss| loss["name"].clone());
+        write!(formatter, "loss={name}")
+    }
+}

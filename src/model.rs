@@ -1,0 +1,99 @@
+//! The weights that predict, in the caller's coordinates.
+
+use crate::bank::{Grid, Kernel, Lanes, Shape, with_kernel};
+use crate::data::{BLOCK_ROWS, Block, Centres, LARGEST, Matrix, Rows};
+use crate::error::{Error, Result, require_length};
+use crate::simd::{Buffer, LANES, Real, reserve};
+
+/// The weights and intercepts of one panel.
+pub struct Weights {
+    pub grid: Grid,
+    pub values: Buffer,
+    pub intercepts: Lanes,
+}
+
+/// Linear models of the same columns.
+pub struct Model {
+    pub shape: Shape,
+    pub panels: Vec<Weights>,
+}
+
+impl Model {
+    pub fn zeros(shape: Shape) -> Result<Self> {
+        if shape.cells() > 1 << 24 {
+            reserve(shape.cells())?;
+        }
+        let panel = |grid: Grid| Ok(Weights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] });
+        Ok(Self { shape, panels: shape.grids().map(panel).collect::<Result<_>>()? })
+    }
+
+    /// `coefficients` holds the weights of one model after another.
+    pub fn from_rows(shape: Shape, coefficients: &[f64], intercepts: &[f64]) -> Result<Self> {
+        require_length("coef", coefficients.len(), shape.models.saturating_mul(shape.width))?;
+        require_length("intercept", intercepts.len(), shape.models)?;
+        if let Some(value) = coefficients.iter().chain(intercepts).find(|value| !(-LARGEST..=LARGEST).contains(*value)) {
+            return Err(Error::Data(format!("coef and intercept must be finite and within ±1e100, but hold {value}")));
+        }
+        let mut model = Self::zeros(shape)?;
+        for Weights { grid, values, intercepts: own } in &mut model.panels {
+            own[..grid.models].copy_from_slice(&intercepts[grid.first..][..grid.models]);
+            for column in 0..shape.width {
+                for lane in 0..grid.models {
+                    values[grid.cell(lane, column)] = coefficients[(grid.first + lane) * shape.width + column];
+                }
+            }
+        }
+        Ok(model)
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let panel = |weights: &Weights| Ok(Weights { values: weights.values.try_clone()?, ..*weights });
+        Ok(Self { shape: self.shape, panels: self.panels.iter().map(panel).collect::<Result<_>>()? })
+    }
+
+    /// The inverse of [`Self::from_rows`].
+    pub fn write_rows(&self, coefficients: &mut [f64]) {
+        // A run of columns at a time, so that both sides stay in cache.
+        const RUN: usize = 256;
+        let width = self.shape.width;
+        for Weights { grid, values, .. } in &self.panels {
+            for start in (0..width).step_by(RUN) {
+                for lane in 0..grid.models {
+                    let row = &mut coefficients[(grid.first + lane) * width..][start..width.min(start + RUN)];
+                    row.iter_mut().zip(start..).for_each(|(weight, column)| *weight = values[grid.cell(lane, column)]);
+                }
+            }
+        }
+    }
+
+    pub fn intercepts(&self) -> Vec<f64> {
+        self.panels.iter().flat_map(|weights| &weights.intercepts[..weights.grid.models]).copied().collect()
+    }
+
+    /// Calls `consume` with each block of `rows` and its scores, row after row.
+    pub fn score(&self, x: &Matrix, rows: Rows, mut consume: impl FnMut(&Block, &mut [f64])) -> Result<()> {
+        let mut scores = vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES];
+        x.for_each_block(rows, Centres::default(), |block| {
+            consume(block, self.score_block(block, &mut scores));
+            Ok(())
+        })
+    }
+
+    /// `scores` needs room for one vector beyond the scores.
+    pub fn score_block<'a>(&self, block: &Block, scores: &'a mut [f64]) -> &'a mut [f64] {
+        with_kernel!(self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
+        &mut scores[..block.len() * self.shape.models]
+    }
+
+    #[inline(always)]
+    fn score_with<K: Kernel>(&self, kernel: K, block: &Block, scores: &mut [f64]) {
+        for position in 0..block.len() {
+            let row = block.row_as(K::SPARSE, position);
+            for Weights { grid, values, intercepts } in &self.panels {
+                // Empty lanes spill over onto scores that are written later.
+                let score = kernel.dot(row.span, grid.mask(), row.values, values) + kernel.load(intercepts);
+                score.store(&mut scores[position * self.shape.models + grid.first..]);
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! AdaGrad (Duchi, Hazan and Singer 2011), in its composite mirror descent form:
+//! a step of `eta0 / (δ + √Σg²)` for each weight, then the penalty's proximal step of the same size.
+//!
+//! The planes are the weights, `Σg²`, and `α·t` for the step at which each weight was last penalized.
+
+use super::patience::judge_models;
+use super::visit::{self, Iterate, Outcome, Step, Turn, visit_rows};
+use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
+use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
+use crate::data::Columns;
+use crate::error::Result;
+use crate::model::Weights;
+use crate::simd::Real;
+use crate::{Params, Penalty};
+
+const DELTA: f64 = 1e-10;
+
+pub struct AdaGrad {
+    params: Params,
+    penalized: bool,
+}
+
+impl AdaGrad {
+    pub fn new(params: Params) -> Self {
+        Self { penalized: params.alpha > 0.0 && !matches!(params.penalty, Penalty::None), params }
+    }
+}
+
+/// Steps the intercept against `gradient`, by `eta0 / (offset + √Σg²)`.
+#[inline(always)]
+pub fn step_intercept<K: Kernel>(kernel: K, params: &Params, registers: &mut Registers, gradient: K::Lanes, offset: f64) {
+    if params.fit_intercept {
+        let nu = params.nu();
+        let gradient = kernel.load(&registers.live).mul_add(nu, gradient);
+        let squares = gradient.mul_add(gradient, kernel.load(&registers.intercept_memory));
+        squares.store(&mut registers.intercept_memory);
+        (gradient * -params.eta() / (squares.sqrt() + offset)).add_to(&mut registers.intercept);
+    }
+}
+
+impl Step for AdaGrad {
+    #[inline(always)]
+    fn weight<K: Kernel>(&self, _: K, panel: &Panel, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+        let weights = &*panel.planes[0];
+        #[inline(always)]
+        move |at| at.cell(weights)
+    }
+
+    #[inline(always)]
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
+        let (params, registers) = (&self.params, &mut panel.registers);
+        let (slope, live) = (outcome.weight * outcome.loss.derivative, kernel.load(&registers.live));
+        (live * params.alpha).add_to(&mut registers.penalty_sum);
+        let due = kernel.load(&registers.penalty_sum);
+        let (eta, floor) = (params.eta(), if params.positive { 0.0 } else { f64::NEG_INFINITY });
+        let [weights, squares, paid] = panel.planes.each_mut().map(|plane| &mut **plane);
+        let moving = if self.penalized { live } else { slope }.nonzero();
+        kernel.update(turn.row.span, moving, #[inline(always)] |at| {
+            let gradient = at.entry(turn.row.values) * at.model(slope);
+            let sum = gradient.mul_add(gradient, at.cell(squares));
+            let rate = (sum.splat(eta) / (sum.sqrt() + DELTA)).when(sum.differs(0.0), 0.0);
+            let mut weight = gradient.mul_add(-rate, at.cell(weights));
+            if self.penalized {
+                weight = params.penalty.pull_in(weight, rate * at.model(live) * (at.model(due) - at.cell(paid)));
+                at.set(paid, at.model(due));
+            }
+            at.set(squares, sum);
+            at.set(weights, weight.at_least(floor));
+        });
+        step_intercept(kernel, params, registers, slope, DELTA);
+    }
+}
+
+impl Rule for AdaGrad {
+    #[inline(always)]
+    fn params(&self) -> &Params {
+        &self.params
+    }
+
+    fn planes(&self) -> usize {
+        2 + usize::from(self.penalized)
+    }
+
+    fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()> {
+        visit_rows(self, panels, visit, scratch);
+        Ok(())
+    }
+
+    fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
+        visit::export(self, panel, shared, span, target);
+    }
+
+    fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], _: u64) {
+        visit::encode(bank, weights, 1.0, 0.0);
+    }
+
+    fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {
+        Ok(judge_models(self, bank, columns, epoch, self.params.eta()))
+    }
+}

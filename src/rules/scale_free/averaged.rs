@@ -1,0 +1,216 @@
+//! The mode without memory: dual averaging, with a mean of the iterates that favours the late ones.
+//!
+//! The second plane is the lag of `z`, so that its mean is `z − lag / averaged`. `k` and `T` are fixed within
+//! a round. Rounds end at fixed row counts, so the size of a stream's batches doesn't matter, and they grow
+//! geometrically, so their passes over the model add a constant cost to each row.
+
+use super::super::preconditioner::FLOOR;
+use super::super::visit::{Iterate, drift, weighted_sum};
+use super::super::{EpochEnd, Round, Shared};
+use super::ScaleFree;
+use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span, with_kernel};
+use crate::data::{Batch, Columns, Row};
+use crate::simd::Real;
+
+/// A column whose second moment grows by more than this at once has changed its scale. Its weight was
+/// fitted to the old one, so it is shrunk to match.
+const LARGEST_GROWTH: f64 = 4.0;
+/// Before this many rows a jump in a column's moment is only noise.
+const ROWS_TO_TRUST_MOMENTS: f64 = 100.0;
+
+pub fn round_length(columns: &Columns, clock: u64, online: bool) -> u64 {
+    let tally = columns.tally;
+    // Rows that cost about as much as the pass over the model.
+    let worth_a_pass = 8 * columns.span().columns().len() as u64 / (tally.entries / tally.rows.max(1)).max(1);
+    let least = worth_a_pass.max(16);
+    (clock / 6).max(if online { least.min(clock.max(1)) } else { least.min(tally.rows / 8 + 1) })
+}
+
+/// Reads the mean of the iterates off a panel.
+#[derive(Clone, Copy)]
+pub struct Average<L> {
+    of_lag: L,
+    horizon: L,
+}
+
+impl<L: Real> Average<L> {
+    #[inline(always)]
+    pub fn of<K: Kernel<Lanes = L>>(kernel: K, registers: &Registers, horizon: f64) -> Self {
+        let total = kernel.load(&registers.averaged);
+        let begun = total.differs(0.0);
+        Self { of_lag: (-total.recip()).when(begun, 0.0), horizon: (kernel.load(&registers.scale_sum) / total).when(begun, horizon) }
+    }
+
+    #[inline(always)]
+    pub fn pull<C: Cursor<Lanes = L>>(self, at: C, z: C::Value, lag: C::Value) -> C::Value {
+        lag.mul_add(at.model(self.of_lag), z)
+    }
+
+    #[inline(always)]
+    pub fn weight<C: Cursor<Lanes = L>>(self, rule: &ScaleFree, at: C, pull: C::Value, stiffness: C::Value) -> C::Value {
+        let horizon = at.model(self.horizon);
+        rule.dead_zone(horizon).excess(pull) / horizon.mul_add(rule.l2, stiffness).max(FLOOR)
+    }
+}
+
+impl ScaleFree {
+    pub(super) fn start_averaged_round(&self, bank: &mut Bank, columns: &Columns, round: &Round) {
+        let span = columns.span();
+        if !round.shifts.is_empty() {
+            self.follow_centres(bank, columns, round.shifts);
+        }
+        if (round.start..round.end).contains(&(bank.pace.dial.search.rows as u64 / 2)) && !round.online {
+            // The first epoch's drift is measured from its middle.
+            bank.panels.iter_mut().for_each(|panel| _ = drift(self, panel, Shared { pace: &bank.pace, columns }));
+        }
+
+        let before = bank.pace.dial;
+        let mut dial = before;
+        dial.horizon = (round.start + round.end) as f64 / 2.0 + dial.head_start;
+        let width = self.steering_columns(bank, columns);
+        // As large a step as the rows allow, then one that decays as 1/√t.
+        dial.inertia = crate::tune("C", 0.5) * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (crate::tune("KNEE", 10.0) * width), 1.0).sqrt();
+        dial.intercept_rate = self.intercept_rate(&dial, columns);
+
+        let new = span.tabulate(|column| self.stiffness(&dial, columns, column));
+        let growth = LARGEST_GROWTH * (dial.curvature * dial.inertia) / (before.curvature * before.inertia);
+        let trusted = round.online && round.start as f64 >= ROWS_TO_TRUST_MOMENTS && before.inertia > 0.0;
+        let mut entries = new.iter();
+        let matched = span.tabulate(|column| {
+            let (old, &new) = (bank.pace.columns[0][column], entries.next().unwrap_or(&FLOOR));
+            // A rare column's moment jumps with each row that stores it, which is no change of scale.
+            if trusted && old > FLOOR && columns.frequency(column) > 0.5 { new.min(old * growth) } else { new }
+        });
+        self.restiffen(bank, span, &matched);
+        if self.nu > 0.0 {
+            self.pull_towards_mean(&mut bank.panels[0], columns, dial.horizon - before.horizon);
+        }
+        bank.pace.dial = dial;
+        self.set_stiffness(&mut bank.pace, span, &new);
+    }
+
+    /// The effective number of columns; under L1, little more than those that have a weight.
+    fn steering_columns(&self, bank: &Bank, columns: &Columns) -> f64 {
+        let width = self.effective_columns(&bank.pace.dial, columns);
+        if !self.has_dead_zone {
+            return width;
+        }
+        let (span, horizon) = (columns.span(), bank.pace.dial.horizon);
+        let nonzero = bank.total(|panel| {
+            with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
+                kernel.unload(kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, count| {
+                    let excess = self.dead_zone(count.splat(horizon)).excess(at.cell(&panel.planes[0]));
+                    (count + 1.0).when(excess.differs(0.0), count)
+                }))
+            })
+        });
+        Real::clamp(1.0 + nonzero / bank.models() as f64, 0.1 * width, width)
+    }
+
+    /// Moves the intercepts so that the scores stay as they were before the centres moved.
+    fn follow_centres(&self, bank: &mut Bank, columns: &Columns, shifts: &[f64]) {
+        let shared = Shared { pace: &bank.pace, columns };
+        for panel in &mut bank.panels {
+            let [latest, returned] = [Iterate::Latest, Iterate::Returned]
+                .map(|which| weighted_sum(self, panel, shared, which, columns.span(), shifts));
+            let registers = &mut panel.registers;
+            for lane in 0..panel.grid.models {
+                registers.intercept[lane] += latest[lane];
+                registers.intercept_sum[lane] += returned[lane] * registers.averaged[lane];
+            }
+        }
+    }
+
+    /// Rewrites `z` and its lag so that they give the same weights under the stiffnesses `new`.
+    fn restiffen(&self, bank: &mut Bank, span: Span, new: &[f64]) {
+        let (old, horizon) = (&*bank.pace.columns[0], bank.pace.dial.horizon);
+        for Panel { registers, planes: [z, lag, _], grid, .. } in &mut bank.panels {
+            with_kernel!(grid.layout, span.is_sparse(), kernel => {
+                let latest = Average { of_lag: kernel.splat(0.0), horizon: kernel.splat(horizon) };
+                let (mean, total) = (Average::of(kernel, registers, horizon), kernel.load(&registers.averaged));
+                kernel.update(span, grid.mask(), #[inline(always)] |at| {
+                    let pull = mean.pull(at, at.cell(z), at.cell(lag));
+                    let (old, new) = (at.column(old), at.entry(new));
+                    let (latest, mean) = (self.carry(at, latest, at.cell(z), old, new), self.carry(at, mean, pull, old, new));
+                    at.set(z, latest);
+                    at.set(lag, (latest - mean) * at.model(total));
+                });
+            });
+        }
+    }
+
+    /// The pull that gives the same weight under stiffness `new` as `pull` does under `old`.
+    #[inline(always)]
+    fn carry<C: Cursor>(&self, at: C, of: Average<C::Lanes>, pull: C::Value, old: C::Value, new: C::Value) -> C::Value {
+        let horizon = at.model(of.horizon);
+        of.weight(self, at, pull, old).mul_add(horizon.mul_add(self.l2, new), self.dead_zone(horizon).absorbed(pull))
+    }
+
+    /// Adds `rows` rows' worth of the one-class ridge's pull towards the mean row.
+    pub(super) fn pull_towards_mean(&self, panel: &mut Panel, columns: &Columns, rows: f64) {
+        for column in columns.span().columns() {
+            let pull = self.nu * rows * columns.mean(column);
+            panel.planes[0][column] += pull;
+            panel.planes[1][column] += pull * panel.registers.averaged[0];
+        }
+    }
+
+    /// Gives new columns a step size, and stops at a row that outweighs all the past of one of its columns.
+    pub(super) fn admit_rows(&self, bank: &mut Bank, batch: &Batch, from: usize) -> usize {
+        let dial = bank.pace.dial;
+        let share = dial.inertia / (LARGEST_GROWTH * dial.horizon);
+        for position in from..batch.block.len() {
+            let (row, curvature) = (batch.block.row(position), dial.curvature * batch.weights[position]);
+            let stiffness = &*bank.pace.columns[0];
+            let surprises = with_kernel!(row.span.is_sparse(), kernel => kernel.sum(row.span, 1, #[inline(always)] |at, count| {
+                let value = at.entry(row.values);
+                (count + 1.0).when(at.column(stiffness).lt(value * value * (curvature * share)), count)
+            }));
+            if surprises > 0.0 && !self.stiffen_for(bank, row, curvature, share, position == from) {
+                return position;
+            }
+        }
+        batch.block.len()
+    }
+
+    /// Stiffens the columns in which `row` is a surprise. Only a new column can be done ahead of the row's turn.
+    fn stiffen_for(&self, bank: &mut Bank, row: Row, curvature: f64, share: f64, its_turn: bool) -> bool {
+        let (mut columns, mut new, mut matched) = (Vec::new(), Vec::new(), Vec::new());
+        let dial = bank.pace.dial;
+        let [stiffness, rates] = &mut bank.pace.columns;
+        for (column, value) in row.span.columns().zip(row.values) {
+            let (old, own) = (stiffness[column], f64::clamp(value * value * curvature, FLOOR, FLOOR.recip()));
+            if old == 0.0 {
+                (stiffness[column], rates[column]) = (own, (own + self.l2 * dial.horizon).recip());
+            } else if old < own * share {
+                let rescaled = old > FLOOR && dial.horizon - dial.head_start >= ROWS_TO_TRUST_MOMENTS;
+                columns.push(column as u32);
+                new.push(own);
+                matched.push(if rescaled { old / share } else { own });
+            }
+        }
+        if its_turn && !columns.is_empty() {
+            let span = Span::listed(row.span.width, &columns);
+            self.restiffen(bank, span, &matched);
+            self.set_stiffness(&mut bank.pace, span, &new);
+        }
+        its_turn || columns.is_empty()
+    }
+
+    /// Stops when the returned model has all but stopped moving, or the objective has stopped falling.
+    pub(super) fn end_averaged_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd, objective: f64, threshold: Option<f64>) {
+        let shared = Shared { pace: &bank.pace, columns };
+        let moved: f64 = bank.panels.iter_mut().map(|panel| drift(self, panel, shared)).sum();
+        let Some(threshold) = threshold else { return };
+        let dial = &mut bank.pace.dial;
+        // The average moves less with each epoch, so what is still to come is about that many times this move.
+        let to_come = 0.5 * dial.curvature * moved * epoch.number as f64;
+        let search = &mut dial.search;
+        search.strikes = if objective > search.best - threshold { search.strikes + 1 } else { 0 };
+        search.best = search.best.min(objective);
+        let enough_rows = epoch.rows >= super::anchored::ROWS_PER_STRIKE * self.params.n_iter_no_change / 2 || !search.may_remember && epoch.number > self.params.n_iter_no_change;
+        if search.strikes >= self.params.n_iter_no_change || (enough_rows && to_come <= crate::tune("COME", 4.0) * threshold) {
+            bank.stop();
+        }
+    }
+}

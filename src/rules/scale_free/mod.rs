@@ -1,0 +1,280 @@
+//! The default rule, whose steps need neither scaled data nor tuning. docs/mathematics.md derives it.
+//!
+//! The first plane holds `z`, the sum of the rows' pulls `a·x` on centred values, plus what holds the
+//! weights in place. A weight is read off it:
+//!
+//! ```text
+//! w = shrink(z, α₁T) / (k + α₂T),    k = h·ρ·m
+//! ```
+//!
+//! where `m` is the column's second moment, `h` the loss's curvature, `ρ` the inertia and `T` the number of
+//! rows. The penalty thus costs nothing per step and leaves exact zeros. Each pull is an implicit step.
+//!
+//! There are two modes. [`averaged`] forgets each row and returns a mean of the iterates: it suits streams,
+//! and data with far more rows than columns. [`anchored`] remembers each row's pull and corrects it on the
+//! next visit, which converges to the optimum itself.
+//!
+//! The pace holds `k` and `D = 1/(k + α₂T)` for each column; both are zero until the column is seen.
+
+mod anchored;
+mod averaged;
+
+use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
+use super::visit::{self, Iterate, Outcome, Step, Turn, penalties, visit_rows};
+use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit};
+use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Search, Span};
+use crate::data::{Batch, Columns};
+use crate::error::Result;
+use crate::loss::Pull;
+use crate::model::Weights;
+use crate::simd::{Buffer, Real};
+use crate::{Loss, Params, Task};
+
+/// With this many rows for each effective column, one averaged epoch may be all that is needed.
+const ROWS_PER_COLUMN_TO_AVERAGE: f64 = 200.0;
+/// The rows' pulls may take this many values, or one for each row, or as many as the model: whichever is most.
+const PULL_BUDGET: usize = 1 << 22;
+/// Stands in for a curvature that no row has shown yet: the first rows are then fitted exactly.
+const UNKNOWN_CURVATURE: f64 = 1e-30;
+
+pub struct ScaleFree {
+    params: Params,
+    /// `α₁` and `α₂`.
+    l1: f64,
+    l2: f64,
+    has_dead_zone: bool,
+    /// One-class training is quantile regression on a constant, with a ridge of this strength around the mean row.
+    nu: f64,
+}
+
+impl ScaleFree {
+    pub fn new(mut params: Params) -> Self {
+        let (l1, l2) = params.penalty.shares();
+        let nu = params.nu();
+        if nu > 0.0 {
+            params.loss = Loss::Quantile { quantile: 1.0 - nu };
+        }
+        let (l1, l2) = (l1 * params.alpha, l2 * params.alpha);
+        Self { l1, l2, has_dead_zone: l1 > 0.0 || params.positive, nu, params }
+    }
+
+    #[inline(always)]
+    fn dead_zone<R: Real>(&self, horizon: R) -> DeadZone<R> {
+        DeadZone::new(horizon * self.l1, self.params.positive)
+    }
+
+    /// `k` for a column.
+    fn stiffness(&self, dial: &Dial, columns: &Columns, column: usize) -> f64 {
+        // No ridge holds a rare column back under L1, and with its full step it would be all that rows move.
+        let rarity = if self.l1 > 0.0 { columns.frequency(column).sqrt().recip() } else { 1.0 };
+        f64::clamp(dial.curvature * dial.inertia * columns.moment(column) * rarity, FLOOR, FLOOR.recip())
+    }
+
+    /// Puts new stiffnesses in force for the columns of `span`.
+    fn set_stiffness(&self, pace: &mut Pace, span: Span, stiffnesses: &[f64]) {
+        let [stiffness, rates] = &mut pace.columns;
+        for (column, &new) in span.columns().zip(stiffnesses) {
+            (stiffness[column], rates[column]) = (new, (new + self.l2 * pace.dial.horizon).recip());
+        }
+    }
+
+    fn intercept_rate(&self, dial: &Dial, columns: &Columns) -> f64 {
+        f64::from(self.params.fit_intercept) / (dial.curvature * dial.inertia * columns.mean_weight()).max(FLOOR)
+    }
+
+    fn effective_columns(&self, dial: &Dial, columns: &Columns) -> f64 {
+        effective_columns(columns, dial.curvature, self.l1 + self.l2)
+    }
+
+    /// `xᵀDx` over the columns that a change in pull of up to `bound` can bring out of the dead zone.
+    #[inline(always)]
+    fn live_reach<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, bound: K::Lanes) -> K::Lanes {
+        let (z, horizon) = (&*panel.planes[0], turn.shared.pace.dial.horizon);
+        kernel.sum(turn.row.span, bound.nonzero(), #[inline(always)] |at, sum| {
+            let (value, cell) = (at.entry(turn.row.values), at.cell(z));
+            let (zone, moved) = (self.dead_zone(cell.splat(horizon)), value.mul_add(at.model(bound), cell));
+            let moves = (zone.excess(moved) - zone.excess(cell)).differs(0.0);
+            value.mul_add(at.entry(turn.scaled), sum).when(moves, sum)
+        })
+    }
+
+    /// The gain in objective that counts as progress. Only a classifier's loss has a natural unit.
+    fn threshold(&self, tol: f64, objective: f64, bank: &Bank, columns: &Columns) -> f64 {
+        if self.params.task != Task::Classification {
+            return tol * objective;
+        }
+        let losses = if matches!(self.params.loss, Loss::Softmax) { 1 } else { bank.models() };
+        tol * (objective * losses as f64 * columns.mean_weight()).sqrt()
+    }
+
+    /// The objective during the last epoch; for one-class, about the mean row.
+    fn objective(&self, bank: &mut Bank, columns: &Columns, rows: usize) -> f64 {
+        let loss = bank.drain(|registers| &mut registers.loss) / rows as f64;
+        let shared = Shared { pace: &bank.pace, columns };
+        if self.nu == 0.0 {
+            return loss + bank.total(|panel| penalties(self, panel, shared));
+        }
+        let (span, panel) = (columns.span(), &bank.panels[0]);
+        let distance = |column| panel.planes[0][column] * bank.pace.columns[1][column] - columns.mean(column);
+        loss + 0.5 * self.nu * span.columns().map(|column| distance(column).powi(2)).sum::<f64>()
+    }
+}
+
+fn is_anchored(panel: &Panel) -> bool {
+    !panel.pulls.is_empty()
+}
+
+impl Step for ScaleFree {
+    const SCALES_ROWS: bool = true;
+
+    #[inline(always)]
+    fn weight<K: Kernel>(&self, kernel: K, panel: &Panel, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
+        let (z, lag, pace) = (&*panel.planes[0], &*panel.planes[1], shared.pace);
+        let (stiffness, rates, horizon) = (&*pace.columns[0], &*pace.columns[1], pace.dial.horizon);
+        let average = averaged::Average::of(kernel, &panel.registers, horizon);
+        let averaged = which == Iterate::Returned && kernel.load(&panel.registers.averaged).nonzero() != 0;
+        #[inline(always)]
+        move |at| {
+            let cell = at.cell(z);
+            if averaged {
+                average.weight(self, at, average.pull(at, cell, at.cell(lag)), at.column(stiffness))
+            } else {
+                self.dead_zone(cell.splat(horizon)).excess(cell) * at.column(rates)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn product<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, models: u8) -> K::Lanes {
+        let (z, horizon) = (&*panel.planes[0], turn.shared.pace.dial.horizon);
+        if !self.has_dead_zone {
+            return kernel.dot(turn.row.span, models, turn.scaled, z);
+        }
+        kernel.sum(turn.row.span, models, #[inline(always)] |at, sum| {
+            at.entry(turn.scaled).mul_add(self.dead_zone(sum.splat(horizon)).excess(at.cell(z)), sum)
+        })
+    }
+
+    #[inline(always)]
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
+        let (Outcome { y, weight, score, loss }, dial) = (outcome, &turn.shared.pace.dial);
+        let anchored = is_anchored(panel);
+        let previous = if anchored { score.nth(&panel.pulls, turn.id) } else { kernel.splat(0.0) };
+        let of_intercept = kernel.splat(dial.intercept_rate + FLOOR);
+        let mut pull = Pull { y, score, weight, reach: of_intercept + turn.prepared, previous };
+        if self.has_dead_zone {
+            let bound = self.params.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, loss) - previous;
+            pull.reach = of_intercept + self.live_reach(kernel, panel, turn, bound);
+        }
+        let new = self.params.loss.implicit_pull(pull, loss);
+        let change = new - previous;
+
+        let lag = (!anchored).then_some(kernel.load(&panel.registers.averaged));
+        visit::add_row(kernel, panel, turn.row, change, lag);
+        let registers = &mut panel.registers;
+        (change * dial.intercept_rate).add_to(&mut registers.intercept);
+        if anchored {
+            new.set_nth(&mut panel.pulls, turn.id);
+            (change * pull.reach * change).add_to(&mut registers.churn);
+        } else {
+            // Later iterates count for more, and `scale_sum` collects the horizon that each had.
+            visit::extend_average(kernel, registers, kernel.splat(turn.step as f64), kernel.splat(dial.horizon));
+        }
+        if self.params.loss.has_own_units() {
+            let (numerator, denominator) = self.params.loss.curvature(y, loss);
+            (weight * numerator).add_to(&mut registers.curvature[0]);
+            (weight * denominator).add_to(&mut registers.curvature[1]);
+        }
+    }
+}
+
+impl Rule for ScaleFree {
+    #[inline(always)]
+    fn params(&self) -> &Params {
+        &self.params
+    }
+
+    fn planes(&self) -> usize {
+        2
+    }
+
+    fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()> {
+        scale_rows(&visit, scratch)?;
+        visit_rows(self, panels, visit, scratch);
+        Ok(())
+    }
+
+    fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
+        visit::export(self, panel, shared, span, target);
+    }
+
+    fn import(&self, bank: &mut Bank, columns: &Columns, weights: &[Weights], clock: u64) {
+        let horizon = clock as f64 + bank.pace.dial.head_start;
+        bank.pace.dial.horizon = horizon;
+        self.set_stiffness(&mut bank.pace, columns.span(), &columns.span().tabulate(|_| FLOOR));
+        visit::encode(bank, weights, FLOOR + self.l2 * horizon, self.l1 * horizon);
+    }
+
+    fn start_fit(&self, bank: &mut Bank, columns: &Columns, outlook: &Outlook) -> Result<()> {
+        measure_curvature(bank);
+        let (rows, cells) = (outlook.numbered_rows.unwrap_or(usize::MAX), bank.panels.iter().map(|p| p.grid.cells()).sum());
+        let lanes: usize = bank.panels.iter().map(|panel| panel.grid.lanes()).sum();
+        let affordable = outlook.numbered_rows.is_some() && rows * lanes <= PULL_BUDGET.max(rows).max(cells);
+        // The perceptron's optimum is w = 0, so it must not reach it.
+        let may_remember = affordable && !matches!(self.params.loss, Loss::Perceptron);
+        let dial = &mut bank.pace.dial;
+        dial.search = Search { rows: outlook.rows, may_remember, previous: f64::MAX, best: f64::MAX, ..Search::default() };
+
+        // Only averaged steps can begin from given weights, or find out the curvature as they go.
+        let cold = !outlook.warm && self.nu == 0.0 && dial.curvature > 0.0;
+        let few_rows = || (outlook.rows as f64) < ROWS_PER_COLUMN_TO_AVERAGE * self.effective_columns(dial, columns);
+        if may_remember && cold && (self.has_dead_zone || few_rows()) {
+            return self.start_anchored(bank, columns, rows, 1.0);
+        }
+        for panel in &mut bank.panels {
+            panel.planes[2] = Buffer::zeros(panel.grid.cells())?;
+        }
+        Ok(())
+    }
+
+    fn round_length(&self, columns: &Columns, clock: u64, online: bool) -> Option<u64> {
+        Some(averaged::round_length(columns, clock, online))
+    }
+
+    fn start_round(&self, bank: &mut Bank, columns: &Columns, round: &Round) {
+        if !is_anchored(&bank.panels[0]) {
+            measure_curvature(bank);
+            if bank.pace.dial.curvature == 0.0 {
+                bank.pace.dial.curvature = UNKNOWN_CURVATURE;
+            }
+            self.start_averaged_round(bank, columns, round);
+        }
+    }
+
+    fn admit(&self, bank: &mut Bank, batch: &Batch, from: usize) -> usize {
+        self.admit_rows(bank, batch, from)
+    }
+
+    fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {
+        let step_size = (bank.pace.dial.curvature * bank.pace.dial.inertia).recip();
+        let objective = self.objective(bank, columns, epoch.rows);
+        let threshold = epoch.tol.map(|tol| self.threshold(tol, objective, bank, columns));
+        if is_anchored(&bank.panels[0]) {
+            self.end_anchored_epoch(bank, columns, epoch, objective, threshold);
+        } else {
+            self.end_averaged_epoch(bank, columns, epoch, objective, threshold);
+        }
+        // The usual one-class objective differs from the one about the mean row by a constant.
+        let offset = || 1.0 - 0.5 * columns.span().columns().map(|column| columns.mean(column).powi(2)).sum::<f64>();
+        Ok(Verdict { objective: if self.nu > 0.0 { objective + self.nu * offset() } else { objective }, step_size })
+    }
+
+    fn next_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<()> {
+        if is_anchored(&bank.panels[0]) {
+            self.move_anchors(bank, columns);
+        } else if bank.pace.dial.search.may_remember {
+            self.start_anchored(bank, columns, epoch.numbered_rows, crate::tune("SWITCH", 4.0))?;
+        }
+        Ok(())
+    }
+}

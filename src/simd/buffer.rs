@@ -1,0 +1,96 @@
+//! Memory for the kernels: zeroed, aligned to a cache line, and refused with an error when too large.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use memmap2::MmapMut;
+
+use super::LANES;
+use crate::error::{Error, Result};
+
+/// From this many values on, a buffer asks for huge pages: sparse rows scatter over a wide model.
+const HUGE: usize = (2 << 20) / size_of::<f64>();
+
+/// A fixed number of `f64`. Pages that are never written cost no memory.
+pub struct Buffer {
+    values: NonNull<[f64]>,
+    _owner: Owner,
+}
+
+#[expect(dead_code, reason = "only held, to be freed on drop")]
+enum Owner {
+    Heap(Vec<f64>),
+    Pages(MmapMut),
+}
+
+impl Buffer {
+    pub fn zeros(length: usize) -> Result<Self> {
+        if length == 0 {
+            return Ok(Self::default());
+        }
+        if length < HUGE {
+            let mut heap = zeroed::<f64>(length + LANES - 1)?;
+            let start = heap.as_ptr().addr().wrapping_neg() / size_of::<f64>() % LANES;
+            return Ok(Self { values: NonNull::from(&mut heap[start..][..length]), _owner: Owner::Heap(heap) });
+        }
+        let mut pages = reserve(length as u128)?;
+        #[cfg(target_os = "linux")]
+        let _only_a_hint = pages.advise(memmap2::Advice::HugePage);
+        Ok(Self { values: NonNull::from(bytemuck::cast_slice_mut(&mut pages)), _owner: Owner::Pages(pages) })
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self::zeros(self.len())?;
+        copy.copy_from_slice(self);
+        Ok(copy)
+    }
+
+    /// Makes room for `length` values. The contents are lost if it has to grow.
+    #[inline(always)]
+    pub fn make_room(&mut self, length: usize) -> Result<()> {
+        if self.len() < length {
+            *self = Self::zeros(length.max(2 * self.len()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self { values: NonNull::from(&mut [][..]), _owner: Owner::Heap(Vec::new()) }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f64] {
+        // SAFETY: `values` is initialized memory of `_owner`, which neither moves it nor touches it until drop.
+        unsafe { self.values.as_ref() }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f64] {
+        // SAFETY: as in `deref`, and `&mut self` excludes every other reference.
+        unsafe { self.values.as_mut() }
+    }
+}
+
+// SAFETY: a buffer owns its values exclusively, as a `Vec<f64>` does.
+unsafe impl Send for Buffer {}
+// SAFETY: as for `Send`; `&Buffer` only reads.
+unsafe impl Sync for Buffer {}
+
+/// Asks the system for `values` floats in one piece. It may grant many parts whose sum it would refuse.
+pub fn reserve(values: u128) -> Result<MmapMut> {
+    let bytes = values.saturating_mul(size_of::<f64>() as u128);
+    usize::try_from(bytes).ok().and_then(|bytes| MmapMut::map_anon(bytes).ok()).ok_or(Error::Memory { bytes })
+}
+
+/// `vec![0; length]`, but an error where that would abort.
+pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(length).map_err(|()| Error::Memory { bytes: length as u128 * size_of::<T>() as u128 })
+}

@@ -1,0 +1,114 @@
+//! The instruction set, chosen at run time, and what is built directly on it.
+//!
+//! Code reaches an instruction set only by being inlined into [`vectorized!`], which is why every
+//! function and closure on a hot path is `#[inline(always)]`.
+
+mod buffer;
+mod math;
+mod real;
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub(crate) use buffer::{Buffer, reserve, zeroed};
+pub(crate) use fearless_simd::{Simd, f64x8 as Vector};
+pub(crate) use real::{Real, load, splat};
+
+use crate::error::{Result, require};
+
+/// The values in a [`Vector`], on every instruction set: one cache line.
+pub(crate) const LANES: usize = 8;
+
+/// `length`, rounded up to whole vectors.
+pub(crate) const fn padded(length: usize) -> usize {
+    length.next_multiple_of(LANES)
+}
+
+/// Proof that the processor has an instruction set.
+#[derive(Clone, Copy)]
+pub(crate) enum Level {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+    Scalar(fearless_simd::Fallback),
+}
+
+static LEVELS: LazyLock<Vec<(&str, Level)>> = LazyLock::new(|| {
+    let levels = [
+        #[cfg(target_arch = "x86_64")]
+        fearless_simd::Level::new().as_avx512().map(|simd| ("avx512", Level::Avx512(simd))),
+        #[cfg(target_arch = "x86_64")]
+        fearless_simd::Level::new().as_avx2().map(|simd| ("avx2", Level::Avx2(simd))),
+        #[cfg(target_arch = "aarch64")]
+        fearless_simd::Level::new().as_neon().map(|simd| ("neon", Level::Neon(simd))),
+        Some(("scalar", Level::Scalar(fearless_simd::Fallback::new()))),
+    ];
+    levels.into_iter().flatten().collect()
+});
+
+static CHOSEN: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn level() -> Level {
+    LEVELS[CHOSEN.load(Ordering::Relaxed)].1
+}
+
+/// The instruction sets of this processor, fastest first. The first is used unless
+/// [`set_simd_level`] says otherwise.
+pub fn simd_levels() -> Vec<&'static str> {
+    LEVELS.iter().map(|&(name, _)| name).collect()
+}
+
+/// Makes the whole process use one of [`simd_levels`], for tests and benchmarks.
+pub fn set_simd_level(name: &str) -> Result<()> {
+    let position = LEVELS.iter().position(|&(known, _)| known == name);
+    require(position.is_some(), "level", name, &format!("one of {:?}", simd_levels()))?;
+    CHOSEN.store(position.unwrap_or(0), Ordering::Relaxed);
+    Ok(())
+}
+
+/// Compiles `$body` once for each instruction set, and runs the chosen one with its token as `$simd`.
+macro_rules! vectorized {
+    ($simd:ident => $body:expr) => {{
+        use $crate::simd::{Level, Simd};
+        match $crate::simd::level() {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
+            Level::Scalar($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
+        }
+    }};
+}
+pub(crate) use vectorized;
+
+/// Starts loading the cache line of `values[index]`. An index out of range is harmless.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T], index: usize) {
+    let address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint: it reads nothing and cannot fault, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Starts loading every cache line of `values[start..=last]`.
+#[inline(always)]
+pub(crate) fn prefetch_range<T>(values: &[T], mut start: usize, last: usize) {
+    while start < last {
+        prefetch(values, start);
+        start += 64 / size_of::<T>();
+    }
+    prefetch(values, last);
+}

@@ -1,0 +1,83 @@
+//! The epochs of a fit.
+
+use std::ops::ControlFlow;
+
+use super::{Generator, Order, Pass, Source, Trainer, Unit};
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::rules::{EpochEnd, Outlook, Verdict};
+use crate::{Monitor, Params, Solver};
+
+/// The rows from which the units of y are taken.
+const CALIBRATION_ROWS: usize = 256;
+
+/// What a fit needs besides its rows.
+pub struct Plan<'a> {
+    pub params: &'a Params,
+    pub start: Option<&'a Model>,
+    pub generator: &'a mut Generator,
+    pub monitor: &'a mut dyn Monitor,
+}
+
+/// Sees the trainer after each epoch, and may end the fit.
+pub type Referee<'a> = &'a mut dyn FnMut(&mut Trainer, Verdict, &mut dyn Monitor) -> Result<ControlFlow<()>>;
+
+impl Trainer {
+    /// Trains new banks until all have stopped. Returns false if `max_iter` came first.
+    pub fn fit(&mut self, source: &mut dyn Source, plan: Plan, referee: Referee) -> Result<bool> {
+        let Plan { params, start, generator, monitor } = plan;
+        self.prepare(source, params, start, monitor)?;
+        let (rows, numbered_rows) = (source.rows(), source.numbered_rows().unwrap_or(0));
+        let mut objectives = vec![0.0; self.units.len()];
+        for number in 1..=params.max_iter {
+            let order = match params.solver {
+                Solver::Sgd if params.shuffle => Order::Shuffled(generator),
+                Solver::Sgd => Order::AsGiven,
+                Solver::Saga if crate::tune("PERM", 1.0) > 0.0 => Order::Shuffled(generator),
+                // SAG is unstable if rows come back at regular intervals.
+                Solver::Sag | Solver::Saga => Order::Drawn(generator),
+            };
+            let mut pass = Pass { online: false, threads: params.n_jobs, monitor };
+            source.pass(order, &mut |examples, rows| self.run(examples, rows, &mut pass))?;
+
+            let tol = params.tol.filter(|_| !params.early_stopping);
+            let epoch = EpochEnd { number, rows, numbered_rows, clock: self.clock, tol };
+            let mut step_size: f64 = 0.0;
+            for (Unit { rule, bank }, objective) in self.units.iter_mut().zip(&mut objectives) {
+                if bank.is_live() {
+                    let verdict = rule.end_epoch(bank, &self.columns, &epoch)?;
+                    (*objective, step_size) = (verdict.objective, step_size.max(verdict.step_size));
+                }
+            }
+            let objective: f64 = objectives.iter().sum();
+            if !objective.is_finite() || !self.panels().all(|panel| panel.registers.intercept.iter().all(|b| b.is_finite())) {
+                return Err(Error::Diverged { symptom: format!("the weights overflowed in epoch {number}") });
+            }
+            let ruling = referee(self, Verdict { objective, step_size }, monitor)?;
+            if ruling.is_break() || !self.units.iter().any(|unit| unit.bank.is_live()) {
+                return Ok(true);
+            }
+            for Unit { rule, bank } in self.units.iter_mut().filter(|unit| unit.bank.is_live() && number < params.max_iter) {
+                rule.next_epoch(bank, &self.columns, &epoch)?;
+            }
+        }
+        Ok(false)
+    }
+
+    fn prepare(&mut self, source: &mut dyn Source, params: &Params, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<()> {
+        if self.columns.is_kept() && self.columns.tally.rows == 0 {
+            source.pass(Order::AsGiven, &mut |examples, rows| self.survey(examples, rows, monitor))?;
+            self.columns.sort_seen();
+            self.columns.recentre();
+        }
+        if let Some(model) = start {
+            self.start_from(model, source.rows() as f64);
+        }
+        if self.columns.is_kept() {
+            let rows = if params.loss.has_own_units() || params.task == crate::Task::Regression { CALIBRATION_ROWS } else { 1 };
+            source.sample(rows, &mut |examples, rows| self.calibrate(params, examples, rows, start.is_none()))?;
+        }
+        let outlook = Outlook { rows: source.rows(), numbered_rows: source.numbered_rows(), warm: start.is_some() };
+        self.units.iter_mut().try_for_each(|Unit { rule, bank }| rule.start_fit(bank, &self.columns, &outlook))
+    }
+}

@@ -1,0 +1,172 @@
+//! Runs the rules over data: row order, rounds, epochs, threads, and undoing a batch that fails.
+
+mod epochs;
+mod order;
+mod pass;
+mod source;
+mod threads;
+mod undo;
+
+use std::sync::Arc;
+
+pub(crate) use epochs::Plan;
+pub(crate) use order::{Generator, Order, hold_out, seeded, shuffle};
+pub(crate) use pass::Pass;
+pub(crate) use source::{InMemory, Source};
+pub(crate) use undo::Undo;
+
+use crate::bank::{Bank, Grid, Layout, Panel, Shape, Span};
+use crate::data::{Batch, Centres, Columns, Examples, Outputs, Rows};
+use crate::error::Result;
+use crate::model::Model;
+use crate::rules::{self, Rule, Shared};
+use crate::simd::{LANES, reserve};
+use crate::{Params, Schedule, Task};
+
+/// A bank with the rule that trains it.
+pub struct Unit {
+    pub rule: Arc<dyn Rule>,
+    pub bank: Bank,
+}
+
+/// All that training remembers from one row to the next.
+#[derive(Default)]
+pub struct Trainer {
+    pub units: Vec<Unit>,
+    pub columns: Columns,
+    /// The number of steps that the schedule has counted.
+    pub clock: u64,
+    pub round_end: u64,
+    /// Staging room for each thread, kept so that a small batch allocates nothing.
+    workspaces: Vec<pass::Workspace>,
+}
+
+impl Trainer {
+    pub fn new(columns: Columns) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    /// Adds models that start at zero. Each single model is a bank of its own, since outputs differ in units.
+    pub fn add_models(&mut self, params: &Params, schedule: Schedule, outputs: Outputs, shape: Shape) -> Result<()> {
+        let grids: Vec<Grid> = shape.grids().collect();
+        let per_bank = if shape.layout == Layout::Single { 1 } else { grids.len() };
+        grids.chunks(per_bank).try_for_each(|grids| self.add_bank(params, schedule, outputs, grids))
+    }
+
+    pub fn add_bank(&mut self, params: &Params, schedule: Schedule, outputs: Outputs, grids: &[Grid]) -> Result<()> {
+        let rule = rules::choose(params, schedule);
+        let cells = grids.iter().map(|grid| grid.cells() as u128).sum::<u128>() * rule.planes() as u128;
+        if cells > 1 << 24 {
+            reserve(cells)?;
+        }
+        let panels = grids.iter().map(|&grid| Panel::new(grid, rule.planes(), |model| outputs.class_of(model)));
+        let bank = Bank::new(panels.collect::<Result<_>>()?, self.columns.is_kept())?;
+        self.units.push(Unit { rule, bank });
+        Ok(())
+    }
+
+    pub fn panels(&self) -> impl Iterator<Item = &Panel> {
+        self.units.iter().flat_map(|unit| &unit.bank.panels)
+    }
+
+    pub fn panels_mut(&mut self) -> impl Iterator<Item = &mut Panel> {
+        self.units.iter_mut().flat_map(|unit| &mut unit.bank.panels)
+    }
+
+    /// Sets the centres from the first of `rows`, unless earlier rows have set them.
+    pub fn first_look(&mut self, examples: Examples, rows: Rows) -> Result<()> {
+        if !self.columns.is_kept() || self.columns.tally.rows > 0 {
+            return Ok(());
+        }
+        examples.data.x.for_each_block(rows.take(1), Centres::default(), |block| {
+            self.columns.centre_on(block);
+            Ok(())
+        })
+    }
+
+    /// Makes new banks start from `model`, which counts as `head_start` rows beyond the clock.
+    pub fn start_from(&mut self, model: &Model, head_start: f64) {
+        if self.columns.is_kept() && !self.columns.tally.dense {
+            for weights in &model.panels {
+                let cell = |lane, column| weights.values[weights.grid.cell(lane, column)];
+                let used = |&column: &usize| (0..weights.grid.models).any(|lane| cell(lane, column) != 0.0);
+                (0..model.shape.width).filter(used).for_each(|column| self.columns.include(column));
+            }
+        }
+        let (centres, mut rest) = (self.columns.centres(), &model.panels[..]);
+        for Unit { rule, bank } in &mut self.units {
+            let weights = rest.split_off(..bank.panels.len()).unwrap_or_default();
+            for (panel, weights) in bank.panels.iter_mut().zip(weights) {
+                panel.registers.intercept = weights.intercepts;
+                for lane in 0..panel.grid.models {
+                    let offset = |&column: &u32| centres.values[column as usize] * weights.values[panel.grid.cell(lane, column as usize)];
+                    panel.registers.intercept[lane] += centres.columns.iter().map(offset).sum::<f64>();
+                }
+            }
+            bank.pace.dial.head_start = head_start;
+            rule.import(bank, &self.columns, weights, self.clock);
+        }
+    }
+
+    /// Makes the starting weights the mean of all the steps on the clock, so that new rows only refine it.
+    pub fn count_as_average(&mut self) {
+        let steps = self.clock as f64;
+        for Unit { bank, .. } in &mut self.units {
+            let (weight, horizon) = (steps * steps / 2.0, bank.pace.dial.horizon);
+            for Panel { registers, .. } in &mut bank.panels {
+                (registers.averaged, registers.scale_sum) = ([weight; LANES], [weight * horizon; LANES]);
+                registers.intercept_sum = registers.intercept.map(|intercept| weight * intercept);
+            }
+        }
+    }
+
+    /// Shows the scale-free rules the units of y: the loss's curvature on `rows` and, for a `cold` regression,
+    /// the mean target as the first intercept.
+    pub fn calibrate(&mut self, params: &Params, examples: Examples, mut rows: Rows, cold: bool) -> Result<()> {
+        if !self.columns.is_kept() || params.task == Task::OneClass {
+            return Ok(());
+        }
+        let mut samples = vec![Vec::new(); self.units.len()];
+        let mut batch = Batch::default();
+        while !rows.is_empty() {
+            batch.stage(examples, rows, usize::MAX, Centres::default())?;
+            for (sample, unit) in samples.iter_mut().zip(&self.units) {
+                let first = unit.bank.panels[0].grid.first;
+                sample.extend((0..batch.block.len()).map(|row| (batch.target(row, first, 0), batch.weights[row])));
+            }
+            rows = rows.skip(batch.block.len());
+        }
+        for (sample, Unit { bank, .. }) in samples.iter().zip(&mut self.units) {
+            let total: f64 = sample.iter().map(|&(_, weight)| weight).sum();
+            let mean = sample.iter().map(|&(y, weight)| y * (weight / total)).sum();
+            let learns_mean = params.task == Task::Regression && params.fit_intercept;
+            let score = params.loss.link(mean).filter(|_| learns_mean).unwrap_or(0.0);
+            if cold {
+                bank.panels.iter_mut().for_each(|panel| panel.registers.intercept = [score; LANES]);
+            }
+            for &(y, weight) in sample {
+                let (numerator, denominator) = params.loss.curvature(y, params.loss.evaluate(y, score));
+                bank.panels[0].registers.curvature[0][0] += weight * numerator;
+                bank.panels[0].registers.curvature[1][0] += weight * denominator;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings `model` up to date: all of it, or its intercepts and the weights of `only` these columns.
+    pub fn export(&self, only: Option<Span>, model: &mut Model) {
+        let mut targets = model.panels.iter_mut();
+        for Unit { rule, bank } in &self.units {
+            let shared = Shared { pace: &bank.pace, columns: &self.columns };
+            for (panel, target) in bank.panels.iter().zip(&mut targets) {
+                rule.export(panel, shared, only.unwrap_or(self.columns.span()), target);
+            }
+        }
+    }
+
+    pub fn to_model(&self, shape: Shape) -> Result<Model> {
+        let mut model = Model::zeros(shape)?;
+        self.export(None, &mut model);
+        Ok(model)
+    }
+}

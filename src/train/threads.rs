@@ -1,0 +1,42 @@
+//! A thread pool of our own, since rayon's global one hangs in a forked child.
+
+use std::sync::{Arc, Mutex};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::Result;
+
+/// The pool, and the process whose threads it has.
+static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
+
+/// `None` if threads can't be had right now: the caller then does the work alone, with the same result.
+fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
+    // Never wait: after a fork, the lock may belong to a thread that no longer exists.
+    let mut slot = POOL.try_lock().ok()?;
+    let process = std::process::id();
+    match slot.take() {
+        Some((owner, pool)) if owner != process => std::mem::forget(pool),
+        Some((owner, pool)) if pool.current_num_threads() >= threads => *slot = Some((owner, pool)),
+        _ => {}
+    }
+    if slot.is_none() {
+        let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("schuss-{index}"));
+        *slot = Some((process, Arc::new(builder.build().ok()?)));
+    }
+    slot.as_ref().map(|(_, pool)| Arc::clone(pool))
+}
+
+/// Runs `work` on each share at the same time, the first on the calling thread.
+pub fn in_parallel<T: Send>(shares: &mut [T], work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
+    let Some(pool) = (shares.len() > 1).then(|| pool(shares.len() - 1)).flatten() else {
+        return shares.iter_mut().try_for_each(work);
+    };
+    let mut results: Vec<Result<()>> = shares.iter().map(|_| Ok(())).collect();
+    pool.in_place_scope(|scope| {
+        for (index, (share, result)) in shares.iter_mut().zip(&mut results).enumerate().rev() {
+            let work = &work;
+            if index == 0 { *result = work(share) } else { scope.spawn(move |_| *result = work(share)) }
+        }
+    });
+    results.into_iter().collect()
+}
