@@ -1,0 +1,222 @@
+"""What the estimators share: checking a call's inputs, and handing them to the core."""
+
+import inspect
+import json
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from numbers import Integral
+from operator import itemgetter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from joblib import cpu_count
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import validate_data
+
+from schuss._core import Learner, Params, is_readable
+from schuss._fitted import Fitted, same_targets, starting_weights
+from schuss._inputs import as_rows, as_weights, feature_names
+from schuss._progress import observe
+from schuss._storage import Storable
+from schuss._targets import Classes, Targets
+from schuss._types import Array, Floats, Input
+
+# What the core can predict.
+SCORE, VALUE, PROBABILITY, LOG_PROBABILITY = range(4)
+
+
+@cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    """Return the parameters of the nearest schuss class, whatever a subclass has added or fixed."""
+    ours = next(base for base in kind.__mro__ if base.__module__.startswith("schuss."))
+    return tuple(inspect.signature(ours).parameters)
+
+
+class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
+    """A linear model that the core trains."""
+
+    _task: ClassVar[str]
+    _read_settings: ClassVar[Callable[[dict[str, Any]], tuple[Any, ...]]]
+    random_state: Any
+    warm_start: bool = False
+    class_weight: Any = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("schuss.") and "__init__" in vars(cls):
+            cls._read_settings = itemgetter(*_parameter_names(cls))
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the arguments of `__init__`."""
+        vars(self).update({name: arguments[name] for name in _parameter_names(type(self))})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _discover(self, y: Input) -> tuple[Targets, Any]:
+        """Return what kind of target y is, and y encoded as that."""
+        raise NotImplementedError
+
+    def _params(self, targets: Targets, **overrides: Any) -> Params:
+        values = {name: getattr(self, name) for name in _parameter_names(type(self))} | overrides
+        values["random_state"] = _seed(values["random_state"])
+        values["n_jobs"] = _threads(values.get("n_jobs"))
+        if isinstance(self.class_weight, dict):
+            values["class_weight"] = targets.weights(self.class_weight) if isinstance(targets, Classes) else "balanced"
+        return Params(self._task, values)
+
+    def _settings(self) -> tuple[Any, ...]:
+        """Return the parameters in a form that shows any later change, in place too."""
+        settings = type(self)._read_settings(vars(self))
+        return (*settings, dict(self.class_weight)) if isinstance(self.class_weight, dict) else settings
+
+    def _rows_for(self, fitted: Fitted, X: Input, *, allow_empty: bool = False) -> Any:
+        """Return X as rows with the columns that `fitted` was trained on."""
+        names, columns = fitted.feature_names, fitted.core.columns
+        if names is None and is_readable(X, columns):
+            return X
+        given = getattr(X, "columns", None)
+        if (given is not None) if names is None else (given is None or list(given) != names.tolist()):
+            _match_names(self, fitted, X)
+        rows = as_rows(X, allow_empty=allow_empty)
+        if rows.shape[1] != columns:
+            raise ValueError(f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {columns} features as input.")
+        return rows
+
+    def _predict(self, X: Input, what: int) -> tuple[Fitted, Array]:
+        fitted = self._fitted
+        if fitted is None or self._edits:
+            fitted = self._model()
+        result = fitted.core.predict(X, what, fitted.single_scores) if fitted.feature_names is None else None
+        if result is None:
+            result = fitted.core.predict(self._rows_for(fitted, X), what, fitted.single_scores)
+            assert result is not None
+        return fitted, result
+
+    def _fit(
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input,
+        start: tuple[Input, Input] = (None, None),
+        validation: tuple[Input, Input, Input] = (None, None, None),
+        **overrides: Any,
+    ) -> Self:
+        previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
+        rows = as_rows(X) if previous is None else self._rows_for(previous, X)
+        targets, encoded = self._discover(y)
+        params = self._params(targets, **overrides)
+        data = rows, encoded, as_weights(sample_weight, rows.shape[0])
+        wrap = partial(Fitted, targets=targets, feature_names=feature_names(X), single=rows.dtype == np.float32)
+
+        held = None
+        X_val, y_val, weight_val = validation
+        if X_val is not None or y_val is not None:
+            if X_val is None or y_val is None:
+                raise ValueError("X_val and y_val must be given together.")
+            held_rows = self._rows_for(wrap(Learner(params, targets.kind, rows.shape[1], False)), X_val)
+            held = held_rows, targets.encode(y_val), as_weights(weight_val, held_rows.shape[0])
+
+        weights = self._start(targets, rows.shape[1], start, previous)
+        metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+        with observe(self, wrap, rows.shape[0], X=X, y=y, metadata=metadata) as observer:
+            self._adopt(wrap(Learner.fit(params, targets.kind, data, held, weights, observer)))
+        return self
+
+    def _start(self, targets: Targets, columns: int, start: tuple[Input, Input], previous: Fitted | None) -> tuple[Floats, Floats] | None:
+        """Return the weights to start from: those given, or else those of a warm start."""
+        coef, intercept = start
+        if previous is not None:
+            if not same_targets(previous.targets, targets):
+                raise ValueError("warm_start needs the same classes or outputs as the last fit: set warm_start=False.")
+            old = previous.core.weights()
+            coef, intercept = old[0] if coef is None else coef, old[1] if intercept is None else intercept
+        if coef is None and intercept is None:
+            return None
+        return starting_weights(targets, columns, coef, intercept, ("coef_init", f"{self._intercept_name}init"))
+
+    def _adopt(self, fitted: Fitted) -> None:
+        # Warnings come first: turned into errors, they must leave the old model too.
+        for message, about_convergence in fitted.core.warnings:
+            warnings.warn(message, ConvergenceWarning if about_convergence else UserWarning, stacklevel=5)
+        vars(self).update(_fitted=fitted, _edits=None)
+
+
+class BaseStreamingSGD(BaseSGD):
+    """A linear model that can also be trained a batch at a time."""
+
+    def _partial_fit(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None = None) -> Self:
+        """Train on one batch. `targets` is for the first, where y alone doesn't tell."""
+        fitted = self._fitted
+        if fitted is None or self._edits:
+            if not self.__sklearn_is_fitted__():
+                return self._first_batch(X, y, sample_weight, targets)
+            fitted = self._model()
+        rows = self._rows_for(fitted, X, allow_empty=True)
+        if fitted.settings != self._settings():
+            self._send_params(fitted)
+        weights = None if sample_weight is None else as_weights(sample_weight, rows.shape[0])
+        if isinstance(fitted.targets, Classes) and fitted.targets.growing:
+            encoded = fitted.targets.encode_known(y)
+            if encoded is None:
+                return self._add_classes(fitted, fitted.targets, rows, y, weights)
+            fitted.core.partial_fit((rows, encoded, weights))
+        else:
+            fitted.core.partial_fit((rows, fitted.targets.encode(y), weights))
+        return self
+
+    def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:
+        rows = as_rows(X, allow_empty=True)
+        if rows.shape[0] == 0:
+            return self
+        targets = targets or self._discover(y)[0]
+        core = Learner(self._params(targets), targets.kind, rows.shape[1], sp.issparse(rows))
+        core.partial_fit((rows, targets.encode(y), as_weights(sample_weight, rows.shape[0])))
+        if core.steps:
+            self._adopt(Fitted(core, targets, feature_names(X), rows.dtype == np.float32, settings=self._settings()))
+        return self
+
+    def _add_classes(self, old: Fitted, known: Classes, rows: Any, y: Input, weights: Floats | None) -> Self:
+        targets = known.including(y)
+        core = old.core.with_classes(targets.encode(known.classes).tolist(), len(targets.classes))
+        fitted = Fitted(core, targets, old.feature_names, old.single, old.sparse)
+        self._send_params(fitted)
+        core.partial_fit((rows, targets.encode(y), weights))
+        if core.steps > old.core.steps:
+            self._adopt(fitted)
+        return self
+
+    def _send_params(self, fitted: Fitted) -> None:
+        """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
+        seed = self.random_state if isinstance(self.random_state, Integral) else json.loads(fitted.core.params)["random_state"]
+        fitted.core.set_params(self._params(fitted.targets, random_state=seed))
+        fitted.settings = self._settings()
+
+
+def _match_names(estimator: BaseSGD, fitted: Fitted, X: Input) -> None:
+    """Let scikit-learn compare the column names, so that its errors and warnings are the familiar ones."""
+    stand_in = type(type(estimator).__name__, (BaseEstimator,), {})()
+    if fitted.feature_names is not None:
+        stand_in.feature_names_in_ = fitted.feature_names
+    validate_data(stand_in, X, reset=False, skip_check_array=True)
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**64:
+        return int(random_state)
+    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+        raise ValueError(f"random_state={random_state!r} is not valid: it must be None, an integer of 0 or more, or a RandomState")
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _threads(n_jobs: Any) -> Any:
+    if n_jobs is None:
+        return 1
+    return max(cpu_count() + 1 + int(n_jobs), 1) if isinstance(n_jobs, Integral) and int(n_jobs) < 0 else n_jobs
