@@ -3,6 +3,7 @@
 mod bank;
 mod data;
 mod error;
+mod estimators;
 mod learner;
 mod loss;
 mod model;
@@ -17,6 +18,7 @@ mod train;
 
 pub use data::{Dataset, Element, Index, IntoMatrix, Matrix, Outputs, Targets};
 pub use error::{Error, Result};
+pub use estimators::{Classifier, Label, OneClassSvm, Regressor};
 pub use learner::{CrossValidation, FitOptions, Learner, Notes, Prediction};
 pub use loss::{Loss, LossFunction};
 pub use monitor::{Epoch, Monitor, Warning};

@@ -1,6 +1,6 @@
 //! The weights that predict, in the caller's coordinates.
 
-use crate::bank::{Grid, Kernel, Lanes, Shape, with_kernel};
+use crate::bank::{Grid, Kernel, Lanes, Shape, TILE, with_kernel};
 use crate::data::{BLOCK_ROWS, Block, Centres, LARGEST, Matrix, Rows};
 use crate::error::{Error, Result, require_length};
 use crate::simd::{Buffer, LANES, Real, reserve};
@@ -10,6 +10,18 @@ pub struct Weights {
     pub grid: Grid,
     pub values: Buffer,
     pub intercepts: Lanes,
+}
+
+impl Weights {
+    /// The scores of the row `sign · centres`: how an intercept changes between raw and centred columns.
+    pub fn scores_at(&self, centres: Centres, sign: f64) -> Lanes {
+        let mut scores = self.intercepts;
+        for (lane, score) in scores.iter_mut().enumerate().take(self.grid.models) {
+            let term = |&column: &u32| centres.values[column as usize] * self.values[self.grid.cell(lane, column as usize)];
+            *score += sign * centres.columns.iter().map(term).sum::<f64>();
+        }
+        scores
+    }
 }
 
 /// Linear models of the same columns.
@@ -73,7 +85,7 @@ impl Model {
     /// Calls `consume` with each block of `rows` and its scores, row after row.
     pub fn score(&self, x: &Matrix, rows: Rows, mut consume: impl FnMut(&Block, &mut [f64])) -> Result<()> {
         let mut scores = vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES];
-        x.for_each_block(rows, Centres::default(), |block| {
+        x.for_each_block(rows, Centres::default(), self.shape.models > 1, |block| {
             consume(block, self.score_block(block, &mut scores));
             Ok(())
         })
@@ -81,19 +93,33 @@ impl Model {
 
     /// `scores` needs room for one vector beyond the scores.
     pub fn score_block<'a>(&self, block: &Block, scores: &'a mut [f64]) -> &'a mut [f64] {
-        with_kernel!(self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
+        with_kernel!(rows: self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
         &mut scores[..block.len() * self.shape.models]
     }
 
     #[inline(always)]
     fn score_with<K: Kernel>(&self, kernel: K, block: &Block, scores: &mut [f64]) {
-        for position in 0..block.len() {
-            let row = block.row_as(K::SPARSE, position);
+        let mut first = 0;
+        while first < block.len() {
+            let length = if K::SPARSE || first + TILE > block.len() { 1 } else { TILE };
             for Weights { grid, values, intercepts } in &self.panels {
-                // Empty lanes spill over onto scores that are written later.
-                let score = kernel.dot(row.span, grid.mask(), row.values, values) + kernel.load(intercepts);
-                score.store(&mut scores[position * self.shape.models + grid.first..]);
+                let products = if length == TILE {
+                    kernel.dot_tile(block.width(), grid.mask(), block.tile(first, block.values()), values)
+                } else {
+                    let row = block.row_as(K::SPARSE, first);
+                    block.fetch_ahead(first);
+                    kernel.prefetch(block.span_after(first), grid.mask(), values);
+                    [kernel.dot(row.span, grid.mask(), row.values, values); TILE]
+                };
+                // Only the panel's own lanes change: the others belong to the next panel, or the next row.
+                let own = kernel.splat(0.0).each_lane(|lane| lane as f64).lt(grid.models as f64);
+                for (position, product) in (first..first + length).zip(products) {
+                    let target = &mut scores[position * self.shape.models + grid.first..];
+                    let score = product + kernel.load(intercepts);
+                    if self.panels.len() > 1 { score.when(own, kernel.load(target)) } else { score }.store(target);
+                }
             }
+            first += length;
         }
     }
 }

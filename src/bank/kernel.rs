@@ -3,7 +3,13 @@
 //! Both walk over the cells that a row touches and hand a [`Cursor`] to a closure. The closure states a
 //! formula for one weight; whether that is a number, eight columns or eight models is the kernel's business.
 
+use super::{Lanes, Panel, Registers};
 use crate::simd::{LANES, Real, Simd, Vector, padded, prefetch, splat};
+
+/// The dense rows that are scored in one pass over the weights.
+pub const TILE: usize = 4;
+/// Sparse rows prefetch their weights once a plane outgrows the second-level cache.
+const PREFETCH_FROM_CELLS: usize = 1 << 17;
 
 /// The columns that a row, or a pass over the model, touches.
 #[derive(Clone, Copy)]
@@ -78,26 +84,61 @@ pub trait Kernel: Copy {
     type At: Cursor<Lanes = Self::Lanes, Value = Self::Value>;
 
     fn splat(self, value: f64) -> Self::Lanes;
-    /// Folds `term` over the span, from zero, for each model.
-    fn sum(self, span: Span, models: u8, term: impl FnMut(Self::At, Self::Value) -> Self::Value) -> Self::Lanes;
+    /// Folds `term` over the span, from zero, for each model. `UNROLLED` is faster, and takes more code.
+    fn fold<const UNROLLED: bool>(self, span: Span, models: u8, term: impl FnMut(Self::At, Self::Value) -> Self::Value) -> Self::Lanes;
     fn update(self, span: Span, models: u8, change: impl FnMut(Self::At));
+    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes;
+    /// Adds `factor` times a sparse row to a plane.
+    fn add_sparse(self, span: Span, factor: Self::Lanes, values: &[f64], plane: &mut [f64]);
+    /// Adds multiples of dense rows to a plane.
+    fn add_dense<const ROWS: usize>(self, width: usize, factors: [Self::Lanes; ROWS], rows: [&[f64]; ROWS], plane: &mut [f64]);
+    /// The products of four dense rows with a plane.
+    fn dot_tile(self, width: usize, models: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [Self::Lanes; TILE];
+
+    /// A sum over a row.
+    #[inline(always)]
+    fn sum(self, span: Span, models: u8, term: impl FnMut(Self::At, Self::Value) -> Self::Value) -> Self::Lanes {
+        self.fold::<true>(span, models, term)
+    }
+
+    /// A sum over the model.
+    #[inline(always)]
+    fn total(self, span: Span, models: u8, term: impl FnMut(Self::At, Self::Value) -> Self::Value) -> Lanes {
+        self.unload(self.fold::<false>(span, models, term))
+    }
+
+    /// The product of a plane with `values`, which have the columns of `span`.
+    #[inline(always)]
+    fn dot(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
+        if Self::SPARSE {
+            return self.dot_sparse(span, models, values, plane);
+        }
+        self.sum(span, models, #[inline(always)] |at, sum| at.entry(values).mul_add(at.cell(plane), sum))
+    }
+
+    /// Starts to load a plane's cells in `span`, unless the plane fits in cache.
+    #[inline(always)]
+    fn prefetch(self, span: Span, models: u8, plane: &[f64]) {
+        if Self::SPARSE && plane.len() >= PREFETCH_FROM_CELLS {
+            self.update(span, models, #[inline(always)] |at| at.prefetch(plane));
+        }
+    }
 
     #[inline(always)]
     fn load(self, lanes: &[f64]) -> Self::Lanes {
         self.splat(0.0).load(lanes)
     }
 
-    /// Lanes as plain numbers, to leave the kernel with.
     #[inline(always)]
-    fn unload(self, lanes: Self::Lanes) -> [f64; LANES] {
+    fn unload(self, lanes: Self::Lanes) -> Lanes {
         let mut numbers = [0.0; LANES];
         lanes.store(&mut numbers);
         numbers
     }
 
     #[inline(always)]
-    fn dot(self, span: Span, models: u8, row: &[f64], plane: &[f64]) -> Self::Lanes {
-        self.sum(span, models, #[inline(always)] |at, sum| at.entry(row).mul_add(at.cell(plane), sum))
+    fn registers(self, panel: &Panel) -> Registers<Self::Lanes> {
+        panel.registers.map(#[inline(always)] |lanes| self.load(lanes))
     }
 }
 
@@ -105,6 +146,13 @@ pub trait Kernel: Copy {
 /// vector), and sparse rows entry by entry (`V` is `f64`). `L` is `f64` for a panel of one model.
 #[derive(Clone, Copy)]
 pub struct Stacked<V, L>(pub V, pub L);
+
+/// The kernel for sparse rows. Its type is hidden so that formulas get [`Real`]'s `mul_add`: that of `f64`
+/// is a slow library call where the instruction set has no fused one.
+#[inline(always)]
+pub fn scalar<L: Real>(lanes: L) -> Stacked<impl Real, L> {
+    Stacked(0.0, lanes)
+}
 
 #[derive(Clone, Copy)]
 pub struct InStack<V, L> {
@@ -120,6 +168,28 @@ impl<V: Real, L: Real> Stacked<V, L> {
     #[inline(always)]
     fn steps(span: Span) -> usize {
         if Self::SPARSE { span.listed.unwrap_or_default().len() } else { span.width.div_ceil(LANES) }
+    }
+
+    /// Puts the products of four rows with each of `models` into their lanes of `products`.
+    #[inline(always)]
+    fn dot_models<const MODELS: usize>(self, models: [usize; MODELS], rows: [&[f64]; TILE], plane: &[f64], products: &mut [L; TILE]) {
+        let (zero, length) = (self.0.splat(0.0), rows[0].len());
+        let (mut sums, mut weights) = ([[zero; TILE]; MODELS], [plane; MODELS]);
+        for index in 0..MODELS {
+            weights[index] = &plane[models[index] * length..][..length];
+        }
+        for vector in 0..length / V::LANES {
+            for index in 0..MODELS {
+                for row in 0..TILE {
+                    sums[index][row] = zero.nth(rows[row], vector).mul_add(zero.nth(weights[index], vector), sums[index][row]);
+                }
+            }
+        }
+        for index in 0..MODELS {
+            for row in 0..TILE {
+                products[row] = products[row].with_lane(models[index], sums[index][row].sum());
+            }
+        }
     }
 
     #[inline(always)]
@@ -138,11 +208,11 @@ fn each_model<L: Real>(mut models: u8, mut work: impl FnMut(usize)) {
     }
 }
 
-/// Folds over `0..steps` in four independent chains, to hide the latency of each addition.
+/// Folds over `0..steps`, if `UNROLLED` in four independent chains, to hide the latency of each addition.
 #[inline(always)]
-fn fold<V: Real>(zero: V, steps: usize, mut term: impl FnMut(usize, V) -> V) -> V {
+fn chains<V: Real, const UNROLLED: bool>(zero: V, steps: usize, mut term: impl FnMut(usize, V) -> V) -> V {
     let (mut sum, mut step) = (zero, 0);
-    if steps >= 8 {
+    if UNROLLED && steps >= 8 {
         let (mut b, mut c, mut d) = (zero, zero, zero);
         while step + 3 < steps {
             (sum, b, c, d) = (term(step, sum), term(step + 1, b), term(step + 2, c), term(step + 3, d));
@@ -154,6 +224,60 @@ fn fold<V: Real>(zero: V, steps: usize, mut term: impl FnMut(usize, V) -> V) -> 
         sum = term(step, sum);
     }
     sum
+}
+
+/// The product of a sparse row with a plane of `V`. Whole chunks spare it all but one bounds check an entry.
+#[inline(always)]
+fn gather<V: Real>(zero: V, span: Span, values: &[f64], plane: &[f64]) -> V {
+    let columns = span.listed.unwrap_or_default();
+    let ((columns, last_columns), (values, last_values)) = (columns.as_chunks::<4>(), values[..columns.len()].as_chunks::<4>());
+    let mut sums = [zero; 4];
+    for (columns, values) in columns.iter().zip(values) {
+        for chain in 0..4 {
+            sums[chain] = zero.nth(plane, columns[chain] as usize).mul_add(values[chain], sums[chain]);
+        }
+    }
+    for (&column, &value) in last_columns.iter().zip(last_values) {
+        sums[0] = zero.nth(plane, column as usize).mul_add(value, sums[0]);
+    }
+    (sums[1] + sums[2]) + sums[3] + sums[0]
+}
+
+/// Adds to each `V` of `cells` its multiples of the rows' entries, as `read` gives them.
+#[inline(always)]
+fn accumulate<V: Real, const ROWS: usize>(cells: &mut [f64], factors: [V; ROWS], read: impl Fn(usize, usize) -> V) {
+    for (index, cell) in cells.chunks_exact_mut(V::LANES).enumerate() {
+        let mut sum = factors[0].load(cell);
+        for (row, &factor) in factors.iter().enumerate() {
+            sum = read(row, index).mul_add(factor, sum);
+        }
+        sum.store(cell);
+    }
+}
+
+/// The models that any of `factors` changes.
+#[inline(always)]
+fn moving<L: Real>(factors: &[L]) -> u8 {
+    let mut sizes = factors[0].abs();
+    for factor in &factors[1..] {
+        sizes = sizes + factor.abs();
+    }
+    sizes.nonzero()
+}
+
+/// Adds `factor` times a sparse row, which has no column twice, to a plane of `V`.
+#[inline(always)]
+fn scatter<V: Real>(factor: V, span: Span, values: &[f64], plane: &mut [f64]) {
+    let columns = span.listed.unwrap_or_default();
+    let ((columns, last_columns), (values, last_values)) = (columns.as_chunks::<4>(), values[..columns.len()].as_chunks::<4>());
+    for (columns, values) in columns.iter().zip(values) {
+        for (&column, &value) in columns.iter().zip(values) {
+            factor.mul_add(value, factor.nth(plane, column as usize)).set_nth(plane, column as usize);
+        }
+    }
+    for (&column, &value) in last_columns.iter().zip(last_values) {
+        factor.mul_add(value, factor.nth(plane, column as usize)).set_nth(plane, column as usize);
+    }
 }
 
 impl<V: Real, L: Real> Kernel for Stacked<V, L> {
@@ -168,12 +292,11 @@ impl<V: Real, L: Real> Kernel for Stacked<V, L> {
     }
 
     #[inline(always)]
-    fn sum(self, span: Span, models: u8, mut term: impl FnMut(Self::At, V) -> V) -> L {
+    fn fold<const UNROLLED: bool>(self, span: Span, models: u8, mut term: impl FnMut(Self::At, V) -> V) -> L {
         let mut sums = self.splat(0.0);
-        let numbers = self.load(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
         each_model::<L>(if L::LANES == 1 { 1 } else { models }, #[inline(always)] |model| {
-            let sum = fold(self.0.splat(0.0), Self::steps(span), #[inline(always)] |entry, sum| term(self.at(span, model, entry), sum));
-            sums = sums.when(numbers.differs(model as f64), sum.sum());
+            let sum = chains::<V, UNROLLED>(self.0.splat(0.0), Self::steps(span), #[inline(always)] |entry, sum| term(self.at(span, model, entry), sum));
+            sums = sums.with_lane(model, sum.sum());
         });
         sums
     }
@@ -185,6 +308,48 @@ impl<V: Real, L: Real> Kernel for Stacked<V, L> {
                 change(self.at(span, model, entry));
             }
         });
+    }
+
+    #[inline(always)]
+    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> L {
+        let mut products = self.splat(0.0);
+        each_model::<L>(if L::LANES == 1 { 1 } else { models }, #[inline(always)] |model| {
+            products = products.with_lane(model, gather(0.0, span, values, &plane[model * padded(span.width)..]));
+        });
+        products
+    }
+
+    #[inline(always)]
+    fn add_sparse(self, span: Span, factor: L, values: &[f64], plane: &mut [f64]) {
+        each_model::<L>(factor.nonzero(), #[inline(always)] |model| scatter(factor.lane(model), span, values, &mut plane[model * padded(span.width)..]));
+    }
+
+    #[inline(always)]
+    fn add_dense<const ROWS: usize>(self, width: usize, factors: [L; ROWS], mut rows: [&[f64]; ROWS], plane: &mut [f64]) {
+        let length = padded(width);
+        rows.iter_mut().for_each(|row| *row = &row[..length]);
+        // Adding zeros to a few vectors is cheaper than a branch that can't be predicted.
+        each_model::<L>(if L::LANES == 1 && length <= 4 * LANES { 1 } else { moving(&factors) }, #[inline(always)] |model| {
+            let mut own = [self.0; ROWS];
+            for (own, factor) in own.iter_mut().zip(&factors) {
+                *own = self.0.splat(factor.lane(model));
+            }
+            accumulate(&mut plane[model * length..][..length], own, #[inline(always)] |row, vector| self.0.nth(rows[row], vector));
+        });
+    }
+
+    #[inline(always)]
+    fn dot_tile(self, _: usize, models: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [L; TILE] {
+        // Two models at a time: eight chains of additions, from six loads.
+        let (mut products, mut waiting) = ([self.splat(0.0); TILE], None);
+        each_model::<L>(if L::LANES == 1 { 1 } else { models }, #[inline(always)] |model| match waiting.take() {
+            Some(other) => self.dot_models([other, model], rows, plane, &mut products),
+            None => waiting = Some(model),
+        });
+        if let Some(model) = waiting {
+            self.dot_models([model], rows, plane, &mut products);
+        }
+        products
     }
 }
 
@@ -266,8 +431,8 @@ impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
     }
 
     #[inline(always)]
-    fn sum(self, span: Span, _: u8, mut term: impl FnMut(Self::At, Vector<S>) -> Vector<S>) -> Vector<S> {
-        fold(self.splat(0.0), Self::steps(span), #[inline(always)] |entry, sum| term(self.at(span, entry), sum))
+    fn fold<const UNROLLED: bool>(self, span: Span, _: u8, mut term: impl FnMut(Self::At, Vector<S>) -> Vector<S>) -> Vector<S> {
+        chains::<_, UNROLLED>(self.splat(0.0), Self::steps(span), #[inline(always)] |entry, sum| term(self.at(span, entry), sum))
     }
 
     #[inline(always)]
@@ -277,6 +442,38 @@ impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
                 change(self.at(span, entry));
             }
         }
+    }
+
+    #[inline(always)]
+    fn dot_sparse(self, span: Span, _: u8, values: &[f64], plane: &[f64]) -> Vector<S> {
+        gather(self.splat(0.0), span, values, plane)
+    }
+
+    #[inline(always)]
+    fn add_sparse(self, span: Span, factor: Vector<S>, values: &[f64], plane: &mut [f64]) {
+        if factor.nonzero() != 0 {
+            scatter(factor, span, values, plane);
+        }
+    }
+
+    #[inline(always)]
+    fn add_dense<const ROWS: usize>(self, width: usize, factors: [Vector<S>; ROWS], mut rows: [&[f64]; ROWS], plane: &mut [f64]) {
+        rows.iter_mut().for_each(|row| *row = &row[..width]);
+        if moving(&factors) != 0 {
+            accumulate(&mut plane[..width * LANES], factors, #[inline(always)] |row, column| self.splat(rows[row][column]));
+        }
+    }
+
+    #[inline(always)]
+    fn dot_tile(self, width: usize, _: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [Vector<S>; TILE] {
+        let (zero, plane) = (self.splat(0.0), &plane[..width * LANES]);
+        let (mut products, rows) = ([zero; TILE], [&rows[0][..width], &rows[1][..width], &rows[2][..width], &rows[3][..width]]);
+        for column in 0..width {
+            for row in 0..TILE {
+                products[row] = zero.nth(plane, column).mul_add(rows[row][column], products[row]);
+            }
+        }
+        products
     }
 }
 
@@ -316,26 +513,30 @@ impl<S: Simd> Cursor for InLine<S> {
 }
 
 /// Runs `$body` with `$kernel` bound to the kernel for a layout and a kind of row.
+///
+/// Each instruction set multiplies the code, so only work on `rows:` gets the best one, and only where its
+/// vectors are of use. Passes over a `model:` wait for memory anyway. `columns:` is for arrays that have one
+/// value for each column.
 macro_rules! with_kernel {
-    ($layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
-        use $crate::bank::{Interleaved, Layout, Stacked, with_kernel};
-        use $crate::simd::{splat, vectorized};
+    (rows: $($rest:tt)*) => { $crate::bank::with_kernel!(@ vectorized, $($rest)*) };
+    (model: $($rest:tt)*) => { $crate::bank::with_kernel!(@ baseline, $($rest)*) };
+    (columns: $sparse:expr, $kernel:ident => $body:expr) => { $crate::bank::with_kernel!(@single vectorized, $sparse, $kernel => $body) };
+    (@ $level:ident, $layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
+        use $crate::bank::{Interleaved, Layout, Stacked};
+        use $crate::simd::{self, splat};
         match ($layout, $sparse) {
-            (Layout::Single, sparse) => with_kernel!(sparse, $kernel => $body),
-            (Layout::Stacked, false) => vectorized!(simd => { let $kernel = Stacked(splat(simd, 0.0), splat(simd, 0.0)); $body }),
-            (Layout::Stacked, true) => vectorized!(simd => { let $kernel = Stacked(0.0_f64, splat(simd, 0.0)); $body }),
-            (Layout::Interleaved, false) => vectorized!(simd => { let $kernel = Interleaved::<_, false>(simd); $body }),
-            (Layout::Interleaved, true) => vectorized!(simd => { let $kernel = Interleaved::<_, true>(simd); $body }),
+            (Layout::Single, sparse) => $crate::bank::with_kernel!(@single $level, sparse, $kernel => $body),
+            (Layout::Stacked, false) => simd::$level!(set => { let $kernel = Stacked(splat(set, 0.0), splat(set, 0.0)); $body }),
+            (Layout::Stacked, true) => simd::baseline!(set => { let $kernel = $crate::bank::scalar(splat(set, 0.0)); $body }),
+            (Layout::Interleaved, false) => simd::$level!(set => { let $kernel = Interleaved::<_, false>(set); $body }),
+            (Layout::Interleaved, true) => simd::$level!(set => { let $kernel = Interleaved::<_, true>(set); $body }),
         }
     }};
-    // Without a layout: for arrays with one value for each column.
-    ($sparse:expr, $kernel:ident => $body:expr) => {{
-        use $crate::bank::Stacked;
-        use $crate::simd::{splat, vectorized};
+    (@single $level:ident, $sparse:expr, $kernel:ident => $body:expr) => {
         match $sparse {
-            false => vectorized!(simd => { let $kernel = Stacked(splat(simd, 0.0), 0.0_f64); $body }),
-            true => vectorized!(_simd => { let $kernel = Stacked(0.0_f64, 0.0_f64); $body }),
+            false => $crate::simd::$level!(set => { let $kernel = $crate::bank::Stacked($crate::simd::splat(set, 0.0), 0.0_f64); $body }),
+            true => $crate::simd::baseline!(_set => { let $kernel = $crate::bank::scalar(0.0_f64); $body }),
         }
-    }};
+    };
 }
 pub(crate) use with_kernel;

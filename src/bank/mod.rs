@@ -4,60 +4,26 @@
 //! saving, restoring and undoing are the same for every rule.
 
 mod kernel;
+mod registers;
 mod shape;
 
-use bytemuck::{Pod, Zeroable};
-pub(crate) use kernel::{Cursor, Interleaved, Kernel, Span, Stacked, with_kernel};
+pub(crate) use kernel::{Cursor, Interleaved, Kernel, Span, Stacked, TILE, scalar, with_kernel};
+pub(crate) use registers::{Lanes, Registers, Standing};
 use serde::{Deserialize, Serialize};
 pub(crate) use shape::{Grid, Layout, Shape};
 
 use crate::error::Result;
 use crate::simd::{Buffer, LANES, padded};
 
-/// One number for each model of a panel.
-pub type Lanes = [f64; LANES];
-
-/// The scalars of each model of a panel. The order of the fields is part of the model file.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub struct Registers {
-    /// 1 while the model trains, and 0 once it has stopped or where the lane is empty.
-    pub live: Lanes,
-    /// The class that the model tells from the rest.
-    pub class: Lanes,
-    /// A factor on the step size.
-    pub rate: Lanes,
-    /// A factor on the stored weights.
-    pub scale: Lanes,
-    pub intercept: Lanes,
-    /// What the rule remembers for the intercept, as its planes do for the weights.
-    pub intercept_memory: Lanes,
-    /// The strength of the penalty, summed over the steps.
-    pub penalty_sum: Lanes,
-
-    /// The total weight of the steps in the average, and two sums weighted in the same way.
-    pub averaged: Lanes,
-    pub scale_sum: Lanes,
-    pub intercept_sum: Lanes,
-
-    /// Sums over the rows since they were last judged.
-    pub loss: Lanes,
-    pub curvature: [Lanes; 2],
-    pub churn: Lanes,
-
-    /// The lowest objective so far, and the number of epochs since it fell by `tol`.
-    pub best: Lanes,
-    pub strikes: Lanes,
-    /// The intercept when the model's drift was last measured.
-    pub checkpoint: Lanes,
-    /// The score of the current row, while softmax waits for the other panels'.
-    pub score: Lanes,
-}
-
 /// Up to eight models: one vector's worth. A panel is the unit of threading, and its arithmetic never
 /// depends on another thread's.
 pub struct Panel {
     pub registers: Registers,
+    pub standing: Standing,
+    /// The class that each model tells from the rest.
+    pub classes: Lanes,
+    /// Under softmax, each class's log probability for the current row.
+    pub shares: Lanes,
     /// Up to three numbers for each weight, laid out by `grid`. Unused planes are empty.
     pub planes: [Buffer; 3],
     /// Each row's latest pull on each model, while `fit` keeps them.
@@ -70,18 +36,25 @@ impl Panel {
     pub fn new(grid: Grid, planes: usize, class_of: impl Fn(usize) -> usize) -> Result<Self> {
         let registers = Registers {
             live: std::array::from_fn(|lane| f64::from(lane < grid.models)),
-            class: std::array::from_fn(|lane| class_of(grid.first + lane) as f64),
             rate: [1.0; LANES],
             scale: [1.0; LANES],
-            best: [f64::MAX; LANES],
-            ..Registers::zeroed()
+            ..Registers::default()
         };
         let plane = |index| Buffer::zeros(if index < planes { grid.cells() } else { 0 });
-        Ok(Self { registers, planes: [plane(0)?, plane(1)?, plane(2)?], pulls: Buffer::default(), grid })
+        Ok(Self {
+            registers,
+            standing: Standing::default(),
+            classes: std::array::from_fn(|lane| class_of(grid.first + lane) as f64),
+            shares: [0.0; LANES],
+            planes: [plane(0)?, plane(1)?, plane(2)?],
+            pulls: Buffer::default(),
+            grid,
+        })
     }
 
+    #[inline(always)]
     pub fn is_live(&self) -> bool {
-        self.registers.live != [0.0; LANES]
+        self.registers.live.iter().any(|&live| live != 0.0)
     }
 
     /// Gives each of `rows` rows a pull of zero.

@@ -4,8 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::simd::{LANES, padded};
 
-/// From this width on, dense rows are faster over stacked weights, which can skip models that don't change.
-const STACKED_FROM: usize = 48;
+/// Stacked weights waste no lanes and skip the models that don't change, but each model costs a sum across
+/// lanes. They are faster from this many columns for each model of a panel.
+const COLUMNS_PER_STACKED_MODEL: usize = 20;
+
+const WIDEST_TILED_MODEL: usize = 96;
 
 /// The order of the weights in a panel. Every layout reads dense and sparse rows; this is about speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +35,7 @@ impl Shape {
     pub fn shared(width: usize, models: usize, sparse: bool) -> Self {
         let layout = match models {
             1 => Layout::Single,
-            _ if sparse || width < STACKED_FROM => Layout::Interleaved,
+            _ if sparse || width < COLUMNS_PER_STACKED_MODEL * models.div_ceil(models.div_ceil(LANES)) => Layout::Interleaved,
             _ => Layout::Stacked,
         };
         Self { width, models, layout }
@@ -78,6 +81,11 @@ impl Grid {
     /// The numbers that the kernels keep for each row or scalar.
     pub fn lanes(self) -> usize {
         if self.layout == Layout::Single { 1 } else { LANES }
+    }
+
+    /// A tile needs its rows' inner products, which a single wide model can't earn back.
+    pub fn gains_from_tiles(self) -> bool {
+        self.layout != Layout::Single || self.width <= WIDEST_TILED_MODEL
     }
 
     /// One bit for each model.

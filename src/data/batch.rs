@@ -44,46 +44,34 @@ impl<'a> Examples<'a> {
             return Ok(all.collect());
         }
         let (weighty, absent): (Vec<u32>, Vec<u32>) = all.partition(|&row| self.weight(row as usize) > 0.0);
-        self.data.x.for_each_block(Rows::Listed(&absent), Centres::default(), |_| Ok(()))?;
+        self.data.x.for_each_block(Rows::Listed(&absent), Centres::default(), false, |_| Ok(()))?;
         Ok(weighty)
     }
 }
 
-/// How a model finds its target among those of a row.
-#[derive(Clone, Copy, Default)]
-enum Reading {
-    /// All models have the one number.
-    #[default]
-    Shared,
-    /// The number is a class: +1 for that class's model and −1 for the others.
-    Class,
-    /// Each model has its own, and a row has this many.
-    Own(usize),
-}
-
 #[derive(Default)]
-pub struct Batch {
-    pub block: Block,
-    reading: Reading,
+pub struct Batch<'a> {
+    pub block: Block<'a>,
+    /// Each row's targets: one that all models share, or one for each model.
     targets: Vec<f64>,
+    targets_per_row: usize,
+    /// Whether the one target is a class, which is +1 for that class's model and −1 for the others.
+    classes: bool,
     pub weights: [f64; BLOCK_ROWS],
     /// With folds, each model's weight for each row.
     model_weights: Vec<f64>,
     models: usize,
     /// The rows of the next batch, for those who want to prefetch.
-    pub upcoming: Vec<u32>,
+    pub upcoming: &'a [u32],
 }
 
-impl Batch {
+impl<'a> Batch<'a> {
     /// Stages the first few of `rows`, but at most `limit`.
-    pub fn stage(&mut self, examples: Examples, rows: Rows, limit: usize, centres: Centres) -> Result<()> {
+    pub fn stage(&mut self, examples: Examples<'a>, rows: Rows<'a>, limit: usize, centres: Centres) -> Result<()> {
         let data = examples.data;
         data.x.stage(rows, limit, centres, &mut self.block)?;
         let count = self.block.len();
-        self.upcoming.clear();
-        if let Rows::Listed(upcoming) = rows.skip(count).take(count) {
-            self.upcoming.extend_from_slice(upcoming);
-        }
+        self.upcoming = if let Rows::Listed(upcoming) = rows.skip(count).take(count) { upcoming } else { &[] };
         self.stage_targets(&data.targets);
 
         self.weights.fill(1.0);
@@ -107,6 +95,9 @@ impl Batch {
                     models.fill(weight * factor * (members[row as usize] >> fold & 1) as f64);
                 }
             }
+            if self.models == 1 {
+                self.weights[..count].copy_from_slice(&self.model_weights[..count]);
+            }
         }
         Ok(())
     }
@@ -115,28 +106,26 @@ impl Batch {
         let rows = self.block.ids().iter().map(|&row| row as usize);
         let upcoming = self.upcoming.iter().map(|&row| row as usize);
         self.targets.clear();
+        (self.targets_per_row, self.classes) = (1, false);
         match *targets {
-            Targets::None => {
-                self.reading = Reading::Shared;
-                self.targets.resize(rows.len(), 0.0);
-            }
-            Targets::Classes { labels, .. } => {
-                self.reading = Reading::Class;
+            Targets::None => self.targets.resize(rows.len(), 0.0),
+            Targets::Classes { labels, count } => {
+                self.classes = count > 2;
+                let (factor, shift) = if self.classes { (1.0, 0.0) } else { (2.0, -1.0) };
                 upcoming.for_each(|row| prefetch(labels, row));
-                self.targets.extend(rows.map(|row| f64::from(labels[row])));
+                self.targets.extend(rows.map(|row| f64::from(labels[row]) * factor + shift));
             }
             Targets::Values { values, outputs: 1 } => {
-                self.reading = Reading::Shared;
                 upcoming.for_each(|row| prefetch(values, row));
                 self.targets.extend(rows.map(|row| values[row]));
             }
             Targets::Values { values, outputs } => {
-                self.reading = Reading::Own(outputs);
+                self.targets_per_row = outputs;
                 upcoming.for_each(|row| prefetch(values, row * outputs));
                 rows.for_each(|row| self.targets.extend_from_slice(&values[row * outputs..][..outputs]));
             }
             Targets::Labels(ref labels) => {
-                self.reading = Reading::Own(labels.columns());
+                self.targets_per_row = labels.columns();
                 self.targets.resize(rows.len() * labels.columns() + LANES, -1.0);
                 for (targets, row) in self.targets.chunks_exact_mut(labels.columns()).zip(rows) {
                     labels.entries(row).filter(|entry| entry.1 != 0.0).for_each(|(label, _)| targets[label] = 1.0);
@@ -146,35 +135,33 @@ impl Batch {
     }
 
     /// The target of one model for a row.
-    pub fn target(&self, position: usize, model: usize, class: usize) -> f64 {
-        match self.reading {
-            Reading::Shared => self.targets[position],
-            Reading::Class => if self.targets[position] == class as f64 { 1.0 } else { -1.0 },
-            Reading::Own(count) => self.targets[position * count + model],
+    #[inline(always)]
+    pub fn target(&self, position: usize, model: usize) -> f64 {
+        match self.targets_per_row {
+            1 if self.classes => if self.targets[position] == model as f64 { 1.0 } else { -1.0 },
+            1 => self.targets[position],
+            count => self.targets[position * count + model],
         }
     }
 
     /// The targets of a panel's models for a row.
     #[inline(always)]
     pub fn targets<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
-        match self.reading {
-            Reading::Shared => kernel.splat(self.targets[position]),
-            Reading::Class => {
-                // Arithmetic rather than a choice: a branch on the label could not be predicted.
-                let distance = (kernel.load(&panel.registers.class) - self.targets[position]).abs();
-                distance.min(1.0).mul_add(-2.0, 1.0)
-            }
-            Reading::Own(count) => kernel.load(&self.targets[position * count + panel.grid.first..]),
+        if K::Lanes::LANES == 1 || self.targets_per_row > 1 {
+            kernel.load(&self.targets[position * self.targets_per_row + panel.grid.first..])
+        } else if self.classes {
+            kernel.splat(-1.0).when(kernel.load(&panel.classes).differs(self.targets[position]), 1.0)
+        } else {
+            kernel.splat(self.targets[position])
         }
     }
 
-    /// The weights of a row for a panel's models; zero for those that have stopped.
+    /// The weights of a row for a panel's models.
     #[inline(always)]
     pub fn model_weights<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
-        let live = kernel.load(&panel.registers.live);
-        match self.models {
-            0 => live * self.weights[position],
-            models => live * kernel.load(&self.model_weights[position * models + panel.grid.first..]),
+        if K::Lanes::LANES == 1 || self.models == 0 {
+            return kernel.splat(self.weights[position % BLOCK_ROWS]);
         }
+        kernel.load(&self.model_weights[position * self.models + panel.grid.first..])
     }
 }

@@ -3,8 +3,10 @@
 //! Staging is what keeps the kernels few: element types, index widths, centring, duplicate entries and
 //! the check for NaN all end here, once for all the models that visit the rows.
 
-use crate::bank::Span;
-use crate::simd::{Buffer, padded};
+use std::cell::Cell;
+
+use crate::bank::{Span, TILE};
+use crate::simd::{Buffer, LANES, padded, prefetch};
 
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;
@@ -37,6 +39,16 @@ impl Rows<'_> {
         }
     }
 
+    /// A block's worth of row numbers; 0 beyond the end.
+    #[inline(always)]
+    pub fn first(self) -> [u32; BLOCK_ROWS] {
+        match self {
+            Self::Listed(rows) => rows.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| rows.get(at).map_or(0, |&row| row))),
+            Self::Between(start, end) => std::array::from_fn(|at| if start + at < end { (start + at) as u32 } else { 0 }),
+        }
+    }
+
+    #[inline(always)]
     pub fn take(self, count: usize) -> Self {
         let count = count.min(self.len());
         match self {
@@ -45,6 +57,7 @@ impl Rows<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn skip(self, count: usize) -> Self {
         let count = count.min(self.len());
         match self {
@@ -63,19 +76,34 @@ pub struct Centres<'a> {
     pub columns: &'a [u32],
 }
 
-/// Staged rows. Dense rows are padded with zeros to whole vectors. Sparse rows have no duplicates.
+/// Staged rows. Dense rows are padded with zeros to whole vectors. Sparse rows have no duplicates or zeros.
 #[derive(Default)]
-pub struct Block {
+pub struct Block<'a> {
+    /// Whether wide dense rows should come four at a time, rather than stay in the first-level cache.
+    pub wants_tiles: bool,
     ids: [u32; BLOCK_ROWS],
     len: usize,
     width: usize,
     sparse: bool,
-    /// Where each row ends in `values`.
-    pub(super) ends: [usize; BLOCK_ROWS],
     pub(super) values: Buffer,
     pub(super) indices: Vec<u32>,
-    /// Room to rewrite sparse rows in.
-    pub(super) spare: (Buffer, Vec<u32>),
+    /// Where each sparse row ends in those two.
+    pub(super) ends: [usize; BLOCK_ROWS],
+    /// The caller's own arrays, where they are already in the right form, and where each row starts in them.
+    pub(super) borrowed_values: Option<&'a [f64]>,
+    pub(super) borrowed_indices: Option<&'a [u32]>,
+    pub(super) sources: [usize; BLOCK_ROWS],
+    pub(super) ahead: Ahead<'a>,
+}
+
+/// The sparse rows of the next block. Fetching one with each row that is visited keeps memory busy throughout.
+#[derive(Default)]
+pub(super) struct Ahead<'a> {
+    /// The bytes of the matrix's values and indices, and the size of each.
+    pub arrays: [(&'a [u8], usize); 2],
+    /// The first entry and the number of entries of each row.
+    pub rows: [(usize, usize); BLOCK_ROWS],
+    pub fetched: Cell<usize>,
 }
 
 /// One staged row.
@@ -95,13 +123,10 @@ impl<'a> Row<'a> {
     }
 }
 
-impl Block {
+impl Block<'_> {
     pub(super) fn select(&mut self, rows: Rows, most: usize, width: usize, sparse: bool) {
         (self.len, self.width, self.sparse) = (rows.len().min(most), width, sparse);
-        match rows.take(most) {
-            Rows::Listed(rows) => self.ids[..rows.len()].copy_from_slice(rows),
-            Rows::Between(start, end) => self.ids.iter_mut().zip(start..end).for_each(|(id, row)| *id = row as u32),
-        }
+        self.ids = rows.first();
     }
 
     #[inline(always)]
@@ -132,10 +157,38 @@ impl Block {
         if self.sparse { self.ends[self.len - 1] } else { self.len * padded(self.width) }
     }
 
-    /// The columns of all the values of sparse rows.
+    /// The values of dense rows.
     #[inline(always)]
-    pub fn indices(&self) -> &[u32] {
-        if self.sparse { &self.indices[..self.stored()] } else { &[] }
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    /// Four dense rows from `first` on, out of the block's values or an array that runs beside them.
+    #[inline(always)]
+    pub fn tile<'a>(&self, first: usize, values: &'a [f64]) -> [&'a [f64]; TILE] {
+        let length = padded(self.width);
+        let row = |index: usize| &values[(first + index) * length..][..length];
+        [row(0), row(1), row(2), row(3)]
+    }
+
+    /// Starts to load the row that will take `position` in the next block, unless that has been done.
+    #[inline(always)]
+    pub fn fetch_ahead(&self, position: usize) {
+        let Ahead { arrays: [(values, value_size), (indices, index_size)], rows, fetched } = &self.ahead;
+        if self.sparse && fetched.get() == position {
+            fetched.set(position + 1);
+            let (first, length) = rows[position % BLOCK_ROWS];
+            for entry in (0..=length.div_ceil(LANES)).map(|vector| first + vector * LANES) {
+                prefetch(values, entry * value_size);
+                prefetch(indices, entry * index_size);
+            }
+        }
+    }
+
+    /// The columns of the sparse row after `position`; none if the block has no such row.
+    #[inline(always)]
+    pub fn span_after(&self, position: usize) -> Span<'_> {
+        if self.sparse && position + 1 < self.len { self.row_as(true, position + 1).span } else { Span::listed(self.width, &[]) }
     }
 
     #[inline(always)]
@@ -148,8 +201,10 @@ impl Block {
     pub fn row_as(&self, sparse: bool, position: usize) -> Row<'_> {
         if sparse {
             let start = if position == 0 { 0 } else { self.ends[position - 1] };
-            let entries = start..self.ends[position];
-            Row { span: Span::listed(self.width, &self.indices[entries.clone()]), values: &self.values[entries], start }
+            let (length, source) = (self.ends[position] - start, self.sources[position]);
+            let indices = self.borrowed_indices.map_or_else(|| &self.indices[start..], |all| &all[source..]);
+            let values = self.borrowed_values.map_or_else(|| &self.values[start..], |all| &all[source..]);
+            Row { span: Span::listed(self.width, &indices[..length]), values: &values[..length], start }
         } else {
             let (start, length) = (position * padded(self.width), padded(self.width));
             Row { span: Span::all(self.width), values: &self.values[start..][..length], start }

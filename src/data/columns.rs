@@ -7,9 +7,10 @@ use crate::bank::{Cursor, Kernel, Span, with_kernel};
 use crate::error::Result;
 use crate::simd::{Buffer, Real, padded};
 
-/// A column of sparse data is centred if its squared mean is this many times its variance. It is then
-/// stored in three rows out of four, so the rows stay about as sparse as they were.
-const OFFSET_WORTH_CENTRING: f64 = 3.0;
+/// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
+/// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
+/// in most rows, so they stay about as sparse as they were.
+const OFFSETS_WORTH_CENTRING: [f64; 2] = [3.0, 30.0];
 
 /// The totals over the rows observed.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -53,11 +54,6 @@ impl Columns {
     /// The columns that may have a weight.
     pub fn span(&self) -> Span<'_> {
         if self.tally.dense || !self.is_kept() { Span::all(self.width) } else { Span::listed(self.width, &self.seen) }
-    }
-
-    /// The columns that may have a centre.
-    pub fn centred_span(&self) -> Span<'_> {
-        if self.tally.dense { Span::all(self.width) } else { Span::listed(self.width, &self.centred) }
     }
 
     pub fn centres(&self) -> Centres<'_> {
@@ -109,13 +105,16 @@ impl Columns {
     pub fn observe(&mut self, batch: &Batch) {
         let block = &batch.block;
         let [_, sums, squares, counts] = self.planes.each_mut().map(|plane| &mut **plane);
-        for &column in block.indices() {
-            if counts[column as usize] == 0.0 {
-                self.seen.push(column);
+        for position in (0..block.len()).filter(|_| block.is_sparse()) {
+            block.fetch_ahead(position);
+            for &column in block.row(position).span.listed.unwrap_or_default() {
+                if counts[column as usize] == 0.0 {
+                    self.seen.push(column);
+                }
+                counts[column as usize] += 1.0;
             }
-            counts[column as usize] += 1.0;
         }
-        with_kernel!(block.is_sparse(), kernel => {
+        with_kernel!(columns: block.is_sparse(), kernel => {
             for (position, &weight) in batch.weights[..block.len()].iter().enumerate() {
                 let row = block.row(position);
                 kernel.update(row.span, 1, #[inline(always)] |at| {
@@ -133,16 +132,17 @@ impl Columns {
 
     /// Moves the centres to the means. Returns how far, for each column of [`Self::span`], if at all.
     pub fn recentre(&mut self) -> Vec<f64> {
-        let Tally { weight, dense, centring, .. } = self.tally;
+        let Tally { weight, dense, centring, rows, entries } = self.tally;
         if weight == 0.0 || !centring {
             return Vec::new();
         }
         let span = if dense { Span::all(self.width) } else { Span::listed(self.width, &self.seen) };
+        let worth = OFFSETS_WORTH_CENTRING[usize::from(entries / rows.max(1) < self.seen.len() as u64 / 4)];
         let [centres, sums, squares, _] = &mut self.planes;
         let shifts = span.tabulate(|column| {
             let offset = sums[column] / weight;
             let (mean, variance) = (centres[column] + offset, squares[column] / weight - offset * offset);
-            let centre = if dense || mean * mean > OFFSET_WORTH_CENTRING * variance { mean } else { 0.0 };
+            let centre = if dense || mean * mean > worth * variance { mean } else { 0.0 };
             let shift = centre - std::mem::replace(&mut centres[column], centre);
             squares[column] = Real::max(squares[column] + shift * (weight * shift - 2.0 * sums[column]), 0.0);
             sums[column] -= weight * shift;

@@ -51,11 +51,6 @@ impl Outputs {
             Self::Classes(count) | Self::Labels(count) | Self::Values(count) => count,
         }
     }
-
-    /// The class that a model tells from the rest. With several folds, the models go round again for each.
-    pub(crate) fn class_of(self, model: usize) -> usize {
-        if self.models() == 1 { 1 } else { model % self.models() }
-    }
 }
 
 /// Rows to train on or to be judged by, with targets and weights of the right length and range.

@@ -11,32 +11,45 @@ pub fn stage<S: Simd, T: Element>(simd: S, values: &[T], rows: Rows, centres: Ce
     block.values.make_room(count * stride)?;
     let centred = !centres.columns.is_empty();
     let mut magnitude = splat(simd, 0.0);
-    for (position, target) in block.values.chunks_exact_mut(stride).take(count).enumerate() {
-        let row = rows.get(position).unwrap_or(0);
-        let source = &values[row * width..][..width];
-        // The row that takes this place in the next block is fetched line by line, at the pace of the copy.
-        let next = rows.get(position + count).unwrap_or(row) * width;
-        prefetch(values, next + width - 1);
-        if width < LANES {
-            prefetch(values, next);
-            let mut size = 0.0;
-            for (column, (target, &value)) in target.iter_mut().zip(source).enumerate() {
-                size += f64::abs(value.into());
-                *target = value.into() - if centred { centres.values[column] } else { 0.0 };
-            }
-            magnitude = magnitude + size;
-            continue;
+    // The row that takes each place in the next block is fetched line by line, at the pace of the copy.
+    let (ids, next) = (rows.first(), rows.skip(count).first());
+    let targets = block.values.chunks_exact_mut(stride).zip(ids[..count].iter().zip(next));
+    if width < LANES {
+        for (target, (&row, next)) in targets {
+            prefetch(values, next as usize * width);
+            prefetch(values, next as usize * width + width - 1);
+            let (start, wanted) = (row as usize * width, magnitude.each_lane(|lane| lane as f64).lt(width as f64));
+            let vector = match values.get(start..start + LANES) {
+                Some(with_neighbours) => load(simd, with_neighbours).when(wanted, 0.0),
+                None => magnitude.each_lane(|lane| if lane < width { values[start + lane].into() } else { 0.0 }),
+            };
+            magnitude = magnitude + vector.abs();
+            if centred { vector - load(simd, centres.values) } else { vector }.store(target);
         }
-        // The last vector overlaps the one before it, rather than reach past the row.
-        let mut size = splat(simd, 0.0);
-        for start in (0..stride / LANES).map(|vector| (vector * LANES).min(width - LANES)) {
+        return Ok(magnitude.sum() <= LARGEST);
+    }
+    let (last, centres) = (width - LANES, if centred { &centres.values[..width] } else { &[] });
+    for (target, (&row, next)) in targets {
+        let (source, next, mut size) = (&values[row as usize * width..][..width], next as usize * width, splat(simd, 0.0));
+        let mut copy = inlined(#[inline(always)] |start: usize| {
             prefetch(values, next + start);
             let vector = load(simd, &source[start..]);
             size = size + vector.abs();
-            let vector = if centred { vector - load(simd, &centres.values[start..]) } else { vector };
-            vector.store(&mut target[start..]);
+            if centred { vector - load(simd, &centres[start..]) } else { vector }.store(&mut target[start..]);
+        });
+        for vector in 0..last.div_ceil(LANES) {
+            copy(vector * LANES);
         }
+        // The last vector overlaps the one before it, rather than reach past the row.
+        copy(last);
+        prefetch(values, next + width - 1);
         magnitude = magnitude + size;
     }
     Ok(magnitude.sum() <= LARGEST)
+}
+
+/// A closure can take an attribute only as an argument.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
 }

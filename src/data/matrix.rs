@@ -6,6 +6,7 @@ use ndarray::{ArrayBase, ArrayView2, Data, Ix2};
 use sprs::{CsMatBase, CsMatViewI, SpIndex};
 
 use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
+use crate::bank::TILE;
 use crate::error::{Error, Result, require_length};
 use crate::simd::vectorized;
 
@@ -130,8 +131,11 @@ impl<'a> Matrix<'a> {
         values: Values<'a>,
         base: usize,
     ) -> Result<Self> {
-        let pattern = sparse::Pattern::check(columns, indptr, indices, values.len(), base)?;
-        Self::new(pattern.rows(), columns, values, Some(pattern))
+        let pattern = sparse::Pattern::check(columns, indptr, indices, &values, base)?;
+        let suspects = if pattern.values_in_range { 0 } else { pattern.rows() };
+        let matrix = Self::new(pattern.rows(), columns, values, Some(pattern))?;
+        (0..suspects).try_for_each(|row| matrix.check_row(row))?;
+        Ok(matrix)
     }
 
     pub(crate) fn new(rows: usize, columns: usize, values: Values<'a>, pattern: Option<sparse::Pattern<'a>>) -> Result<Self> {
@@ -140,6 +144,7 @@ impl<'a> Matrix<'a> {
             return Err(Error::Data(format!("X has shape ({rows}, {columns}), but must have {limits}")));
         }
         let mut matrix = Self { rows, columns, values, pattern, block_rows: 0 };
+        // Sparse rows are mostly not copied, so more of them fit.
         let values = if matrix.is_sparse() { 2 * BLOCK_VALUES } else { BLOCK_VALUES };
         matrix.block_rows = (values / matrix.row_length()).clamp(1, BLOCK_ROWS);
         Ok(matrix)
@@ -183,17 +188,14 @@ impl<'a> Matrix<'a> {
     }
 
     /// Copies the first few of `rows`, but at most `limit`, into `block`, and starts to fetch the next few.
-    pub(crate) fn stage(&self, rows: Rows, limit: usize, centres: Centres, block: &mut Block) -> Result<()> {
-        block.select(rows, self.block_rows.min(limit), self.columns, self.is_sparse());
-        let plausible = vectorized!(simd => with_slice!(Values: &self.values, values => match &self.pattern {
-            None => dense::stage(simd, values, rows, centres, block),
-            Some(pattern) => pattern.stage(simd, values, rows, block),
-        }))?;
-        if !plausible {
-            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+    pub(crate) fn stage<'b>(&'b self, rows: Rows, limit: usize, centres: Centres, block: &mut Block<'b>) -> Result<()> {
+        let count = if block.wants_tiles || self.block_rows > TILE { self.block_rows.next_multiple_of(TILE) } else { self.block_rows };
+        block.select(rows, count.min(limit), self.columns, self.is_sparse());
+        if let Some(pattern) = &self.pattern {
+            return pattern.stage(&self.values, rows, centres, block);
         }
-        if self.is_sparse() && !centres.columns.is_empty() {
-            sparse::centre(centres, block)?;
+        if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))? {
+            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
         }
         Ok(())
     }
@@ -203,9 +205,11 @@ impl<'a> Matrix<'a> {
         &self,
         mut rows: Rows,
         centres: Centres,
+        tiles: bool,
         mut visit: impl FnMut(&Block) -> Result<()>,
     ) -> Result<()> {
         let mut block = Block::default();
+        block.wants_tiles = tiles;
         while !rows.is_empty() {
             self.stage(rows, BLOCK_ROWS, centres, &mut block)?;
             visit(&block)?;

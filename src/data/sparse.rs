@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::matrix::{Indices, with_slice};
-use super::{BLOCK_ROWS, Block, Centres, Element, LARGEST, Rows};
+use super::matrix::{Indices, Values, with_slice};
+use super::{Block, Centres, Element, LARGEST, Rows};
 use crate::error::{Error, Result};
-use crate::simd::{LANES, Real, Simd, load, padded, prefetch_range, splat, vectorized, zeroed};
+use crate::simd::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
 /// Which columns each row stores. Offsets and indices are known to be in range.
 #[derive(Clone)]
@@ -14,6 +14,9 @@ pub struct Pattern<'a> {
     indices: Indices<'a>,
     base: usize,
     has_duplicates: bool,
+    has_zeros: bool,
+    /// Whether the values need no closer look.
+    pub values_in_range: bool,
 }
 
 impl Indices<'_> {
@@ -36,7 +39,8 @@ impl Indices<'_> {
 }
 
 impl<'a> Pattern<'a> {
-    pub fn check(width: usize, indptr: Indices<'a>, indices: Indices<'a>, values: usize, base: usize) -> Result<Self> {
+    pub fn check(width: usize, indptr: Indices<'a>, indices: Indices<'a>, all: &Values, base: usize) -> Result<Self> {
+        let values = all.len();
         let malformed = |problem: String| Err(Error::Structure(problem));
         if indptr.len() == 0 || indptr.get(0) != base {
             return malformed("indptr must start with 0".to_owned());
@@ -44,7 +48,7 @@ impl<'a> Pattern<'a> {
         if indices.len() != values {
             return malformed(format!("it has {} indices for {values} values", indices.len()));
         }
-        let mut pattern = Self { indptr, indices, base, has_duplicates: false };
+        let mut pattern = Self { indptr, indices, base, has_duplicates: false, has_zeros: false, values_in_range: false };
         // Indices may fall from the end of one row to the start of the next, but nowhere else in sorted rows.
         let mut falls_between_rows = 0;
         for row in 0..pattern.rows() {
@@ -64,6 +68,7 @@ impl<'a> Pattern<'a> {
             return malformed(format!("it has column index {}, but {width} columns", indices.signed(entry)));
         }
         pattern.has_duplicates = falls > falls_between_rows && pattern.find_duplicates(width)?;
+        (pattern.values_in_range, pattern.has_zeros) = vectorized!(simd => with_slice!(Values: all, all => inspect(simd, &all[..stored])));
         Ok(pattern)
     }
 
@@ -105,47 +110,89 @@ impl<'a> Pattern<'a> {
         self.indices.get(entry)
     }
 
-    /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
-    #[inline(always)]
-    pub fn stage<S: Simd, T: Element>(&self, simd: S, values: &[T], rows: Rows, block: &mut Block) -> Result<bool> {
+    /// Stages the rows that `block` has selected. What already has the kernels' types is only fetched, not copied.
+    pub fn stage<'b>(&'b self, values: &'b Values, rows: Rows, centres: Centres, block: &mut Block<'b>) -> Result<()> {
         let count = block.len();
-        let (mut starts, mut stored) = ([0; BLOCK_ROWS], 0);
-        for (position, start) in starts[..count].iter_mut().enumerate() {
-            let entries = self.entries(block.ids()[position] as usize);
-            *start = entries.start;
-            stored += entries.len();
-            block.ends[position] = stored;
-        }
-        block.values.make_room(stored + LANES)?;
-        block.indices.resize(block.values.len(), 0);
-
-        let mut filled = 0;
-        for (position, &start) in starts[..count].iter().enumerate() {
+        let mut stored = 0;
+        block.ahead.arrays = [with_slice!(Values: values, values => bytes(values)), with_slice!(Indices: self.indices, indices => bytes(indices))];
+        block.ahead.fetched.set(0);
+        with_slice!(Indices: self.indptr, indptr => for position in 0..count {
+            let extent = |row: usize| (indptr[row] as usize - self.base, (indptr[row + 1] - indptr[row]) as usize);
+            let (source, length) = extent(block.ids()[position] as usize);
+            stored += length;
+            (block.sources[position], block.ends[position]) = (source, stored);
             // A row's offsets are fetched two blocks ahead, so that its entries can be fetched one block ahead.
-            let later = rows.get(position + 2 * count).unwrap_or(0);
-            with_slice!(Indices: self.indptr, indptr => prefetch_range(indptr, later, later + 1));
-            let next = rows.get(position + count).map_or(0..0, |row| self.entries(row));
-            let length = block.ends[position] - filled;
-            let (to_values, to_indices) = (&mut block.values[filled..], &mut block.indices[filled..]);
-            with_slice!(Indices: self.indices, indices => {
-                prefetch_range(values, next.start, next.start + padded(next.len()));
-                prefetch_range(indices, next.start, next.start + padded(next.len()));
-                copy_row(simd, length, (&values[start..], &indices[start..]), (to_values, to_indices));
-            });
-            filled += length;
+            prefetch(indptr, rows.get(position + 2 * count).unwrap_or(0));
+            block.ahead.rows[position] = rows.get(position + count).map_or((source, 0), extent);
+        });
+        (block.borrowed_values, block.borrowed_indices) = (None, None);
+        if self.has_duplicates || self.has_zeros || !centres.columns.is_empty() {
+            return with_slice!(Values: values, values => with_slice!(Indices: self.indices, indices => {
+                self.rewrite(values, indices, centres, block)
+            }));
         }
-
-        splat(simd, 1.0).store(&mut block.values[stored..]);
-        let (mut magnitude, mut smallest) = (splat(simd, 0.0), splat(simd, 1.0));
-        for vector in block.values[..padded(stored)].chunks_exact(LANES) {
-            let size = load(simd, vector).abs();
-            (magnitude, smallest) = (magnitude + size, smallest.min(size));
+        match values {
+            Values::F64(values) => block.borrowed_values = Some(values),
+            other => {
+                block.values.make_room(stored + LANES)?;
+                let rows = (&block.sources[..count], &block.ends[..count]);
+                vectorized!(_simd => with_slice!(Values: other, values => convert(values, rows, &mut block.values, Into::into)));
+            }
         }
-        if self.has_duplicates || smallest.nonzero() != u8::MAX {
-            tidy(block, self.has_duplicates);
+        match self.indices {
+            Indices::Narrow(indices) => block.borrowed_indices = Some(indices),
+            Indices::Wide(indices) => {
+                block.indices.resize(block.indices.len().max(stored + LANES), 0);
+                vectorized!(_simd => convert(indices, (&block.sources[..count], &block.ends[..count]), &mut block.indices, narrow));
+            }
         }
-        Ok(magnitude.sum() <= LARGEST)
+        Ok(())
     }
+
+    /// Stages rows entry by entry. Duplicates are summed and zeros dropped, so that a matrix trains the same
+    /// however it is stored. Each row starts with all the centred columns, whether it stores them or not.
+    fn rewrite<T: Element, I: Copy + Into<u64>>(&self, values: &[T], indices: &[I], centres: Centres, block: &mut Block) -> Result<()> {
+        let centred = centres.columns.len();
+        block.values.make_room(block.stored() + block.len() * centred + LANES)?;
+        block.indices.resize(block.values.len(), 0);
+        let (mut start, mut filled, mut summed) = (0, 0, Vec::new());
+        for position in 0..block.len() {
+            let (to_values, to_indices) = (&mut block.values[filled..], &mut block.indices[filled..]);
+            to_indices[..centred].copy_from_slice(centres.columns);
+            to_values.iter_mut().zip(centres.columns).for_each(|(value, &column)| *value = -centres.values[column as usize]);
+            let (mut length, mut slot) = (centred, 0);
+            let mut put = |(column, value): (u32, f64)| {
+                if centred == 0 || centres.values[column as usize] == 0.0 {
+                    (to_indices[length], to_values[length]) = (column, value);
+                    length += usize::from(value != 0.0);
+                    return;
+                }
+                // In a sorted row the next centred column is nearly always the one.
+                if centres.columns.get(slot) != Some(&column) {
+                    slot = centres.columns.partition_point(|&other| other < column);
+                }
+                to_values[slot] += value;
+                slot += 1;
+            };
+            let source = block.sources[position]..block.sources[position] + block.ends[position] - start;
+            let entries = indices[source.clone()].iter().zip(&values[source]).map(|(&column, &value)| (narrow(column), value.into()));
+            if self.has_duplicates {
+                summed.clear();
+                summed.extend(entries);
+                summed.sort_by_key(|&(column, _)| column);
+                summed.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum())).for_each(&mut put);
+            } else {
+                entries.for_each(put);
+            }
+            filled += length;
+            start = std::mem::replace(&mut block.ends[position], filled);
+        }
+        Ok(())
+    }
+}
+
+fn bytes<T: bytemuck::Pod>(array: &[T]) -> (&[u8], usize) {
+    (bytemuck::cast_slice(array), size_of::<T>())
 }
 
 #[inline(always)]
@@ -165,77 +212,34 @@ fn survey<I: Copy + Ord + Into<u64>>(indices: &[I]) -> (u64, usize) {
     (largest.into(), falls)
 }
 
-/// Copies `length` entries as whole vectors. What spills over is overwritten by the next row.
+/// Whether all the values are surely in range, and whether any is zero.
 #[inline(always)]
-fn copy_row<S: Simd, T: Element, I: Copy + Into<u64>>(
-    simd: S,
-    length: usize,
-    (values, indices): (&[T], &[I]),
-    (to_values, to_indices): (&mut [f64], &mut [u32]),
-) {
-    let whole = padded(length);
-    if whole > values.len() {
-        for entry in 0..length {
-            (to_values[entry], to_indices[entry]) = (values[entry].into(), narrow(indices[entry]));
-        }
-        return;
+fn inspect<S: Simd, T: Element>(simd: S, values: &[T]) -> (bool, bool) {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let (mut total, mut least) = (splat(simd, 0.0), splat(simd, 1.0));
+    for size in vectors.iter().map(#[inline(always)] |vector| load(simd, vector).abs()) {
+        (total, least) = (total + size, least.min(size));
     }
-    let sources = values[..whole].as_chunks::<LANES>().0.iter().zip(indices[..whole].as_chunks::<LANES>().0);
-    let targets = to_values[..whole].as_chunks_mut::<LANES>().0.iter_mut().zip(to_indices[..whole].as_chunks_mut::<LANES>().0);
-    for ((values, indices), (to_values, to_indices)) in sources.zip(targets) {
-        load(simd, values).store(to_values);
-        *to_indices = std::array::from_fn(#[inline(always)] |lane| narrow(indices[lane]));
+    for size in rest.iter().map(|&value| f64::abs(value.into())) {
+        (total, least) = (total + size, least.min(size));
     }
+    (total.sum() <= LARGEST, least.nonzero() != u8::MAX)
 }
 
-/// Sums duplicate entries and drops zeros, so that a matrix trains the same however it is stored.
-#[cold]
-fn tidy(block: &mut Block, has_duplicates: bool) {
-    let (mut start, mut kept, mut entries) = (0, 0, Vec::new());
-    for position in 0..block.len() {
-        entries.clear();
-        entries.extend((start..block.ends[position]).map(|entry| (block.indices[entry], block.values[entry])));
-        if has_duplicates {
-            entries.sort_by_key(|&(column, _)| column);
-        }
-        for same_column in entries.chunk_by(|a, b| a.0 == b.0) {
-            (block.indices[kept], block.values[kept]) = (same_column[0].0, same_column.iter().map(|entry| entry.1).sum());
-            kept += usize::from(block.values[kept] != 0.0);
-        }
-        start = std::mem::replace(&mut block.ends[position], kept);
-    }
-}
-
-/// Subtracts the centres. Each row then starts with all the centred columns, whether it stored them or not.
-pub fn centre(centres: Centres, block: &mut Block) -> Result<()> {
-    let centred = centres.columns.len();
-    let (mut values, mut indices) = std::mem::take(&mut block.spare);
-    values.make_room(block.stored() + block.len() * centred + LANES)?;
-    indices.resize(values.len(), 0);
-    let (mut start, mut filled) = (0, 0);
-    for position in 0..block.len() {
-        let (first, mut slot) = (filled, 0);
-        indices[first..][..centred].copy_from_slice(centres.columns);
-        for (value, &column) in values[first..].iter_mut().zip(centres.columns) {
-            *value = -centres.values[column as usize];
-        }
-        filled += centred;
-        let entries = start..block.ends[position];
-        for (&column, &value) in block.indices[entries.clone()].iter().zip(&block.values[entries]) {
-            if centres.values[column as usize] == 0.0 {
-                (indices[filled], values[filled]) = (column, value);
-                filled += 1;
-                continue;
+/// Copies rows, given by their starts in `source` and their ends in `target`, in whole vectors where it can.
+/// What spills over is overwritten by the next row.
+#[inline(always)]
+fn convert<T: Copy, U>(source: &[T], (starts, ends): (&[usize], &[usize]), target: &mut [U], change: impl Fn(T) -> U) {
+    let mut filled = 0;
+    for (&start, &end) in starts.iter().zip(ends) {
+        let (source, target) = (&source[start..], &mut target[filled..]);
+        if let Some(whole) = source.get(..padded(end - filled)) {
+            for (from, to) in whole.as_chunks::<LANES>().0.iter().zip(target.as_chunks_mut::<LANES>().0) {
+                *to = std::array::from_fn(#[inline(always)] |lane| change(from[lane]));
             }
-            // In a sorted row the next centred column is nearly always the one.
-            if centres.columns.get(slot) != Some(&column) {
-                slot = centres.columns.partition_point(|&other| other < column);
-            }
-            values[first + slot] += value;
-            slot += 1;
+        } else {
+            source.iter().zip(&mut target[..end - filled]).for_each(|(&from, to)| *to = change(from));
         }
-        start = std::mem::replace(&mut block.ends[position], filled);
+        filled = end;
     }
-    block.spare = (std::mem::replace(&mut block.values, values), std::mem::replace(&mut block.indices, indices));
-    Ok(())
 }

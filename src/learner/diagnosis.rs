@@ -10,8 +10,8 @@ use crate::{Loss, LossFunction, Params, PenaltyFunction, Warning};
 
 /// A loss this many times that of the start is a blow-up, not just a bad fit.
 const BLOW_UP: f64 = 1e6;
-/// The rows on which a suspect fit is judged, and on which suspicion is raised.
-const TRIAL_ROWS: usize = 4096;
+/// The scores on which a suspect fit is judged, and the rows on which suspicion is raised.
+const TRIAL_SCORES: usize = 2048;
 const GLANCE_ROWS: usize = 32;
 /// The penalty dominates if, without it, the objective would fall by this share.
 const DOMINANT_SHARE: f64 = 0.1;
@@ -49,7 +49,7 @@ fn losses(setup: &Setup, model: Option<&Model>, examples: Examples, mut rows: Ro
         batch.stage(examples, rows, usize::MAX, Centres::default())?;
         model.map(|model| model.score_block(&batch.block, &mut scores));
         for (position, scores) in scores.chunks_exact(models).take(batch.block.len()).enumerate() {
-            let targets = (0..models).map(|model| batch.target(position, model, setup.outputs.class_of(model)));
+            let targets = (0..models).map(|model| batch.target(position, model));
             let share = batch.weights[position] / count;
             totals.zero += share * row_loss(loss, targets.clone(), &zeros);
             totals.model += model.map_or(0.0, |_| share * row_loss(loss, targets, scores));
@@ -83,12 +83,13 @@ pub fn compare_with_start(learner: &Learner, source: &mut dyn Source, start: Opt
     if matches!(params.loss, Loss::Perceptron) || seen < 0.9 * sampled_losses(setup, None, source, GLANCE_ROWS)?.zero {
         return Ok(None);
     }
+    let trial_rows = (TRIAL_SCORES / setup.shape.models).max(GLANCE_ROWS);
     let penalty = |model: &Model| {
         params.alpha * model.panels.iter().flat_map(|weights| &*weights.values).map(|&w| params.penalty.value(w)).sum::<f64>()
     };
-    let now = learner.with_model(None, |model| sampled_losses(setup, Some(model), source, TRIAL_ROWS))?;
+    let now = learner.with_model(None, |model| sampled_losses(setup, Some(model), source, trial_rows))?;
     let objective = now.model + learner.with_model(None, penalty);
-    let given = start.map(|model| sampled_losses(setup, Some(model), source, TRIAL_ROWS).map(|losses| losses.model + penalty(model)));
+    let given = start.map(|model| sampled_losses(setup, Some(model), source, trial_rows).map(|losses| losses.model + penalty(model)));
     let reference = now.zero.max(given.transpose()?.unwrap_or(0.0));
     if may_blow_up(setup) {
         refuse_blow_up(now.model, reference)?;

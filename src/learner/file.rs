@@ -51,14 +51,16 @@ fn unusable(problem: impl ToString) -> Error {
 
 /// Names the arrays of a trainer. Takes `iter` and `&`, or `iter_mut` and `&mut`.
 macro_rules! state_arrays {
-    ($trainer:expr, $iter:ident, $view:path, $($borrow:tt)+) => {{
+    ($trainer:expr, $iter:ident, $($borrow:tt)+) => {{
         let mut arrays: Vec<(String, $($borrow)+ [f64])> = Vec::new();
         let mut planes = Vec::new();
         for (number, unit) in $trainer.units.$iter().enumerate() {
             planes.push((format!("bank.{number}.pace"), $($borrow)+ unit.bank.pace.columns[..]));
             for panel in unit.bank.panels.$iter() {
                 let name = format!("panel.{}", panel.grid.first);
-                arrays.push((format!("{name}.registers"), $view($($borrow)+ panel.registers)));
+                arrays.extend(panel.registers.$iter().map(|(field, lanes)| (format!("{name}.{field}"), $($borrow)+ lanes[..])));
+                arrays.push((format!("{name}.best"), $($borrow)+ panel.standing.best));
+                arrays.push((format!("{name}.strikes"), $($borrow)+ panel.standing.strikes));
                 planes.push((name, $($borrow)+ panel.planes[..]));
             }
         }
@@ -69,14 +71,6 @@ macro_rules! state_arrays {
         }
         arrays
     }};
-}
-
-fn floats<T: bytemuck::Pod>(value: &T) -> &[f64] {
-    bytemuck::cast_slice(std::slice::from_ref(value))
-}
-
-fn floats_mut<T: bytemuck::Pod>(value: &mut T) -> &mut [f64] {
-    bytemuck::cast_slice_mut(std::slice::from_mut(value))
 }
 
 /// The CRC-32 of the header, then of each tensor's name and bytes in the order of the names.
@@ -115,7 +109,7 @@ impl Learner {
         add("coef", Dtype::F64, coefficients.shape().to_vec(), bytemuck::cast_slice(coefficients.as_slice().unwrap_or_default()))?;
         add("intercept", Dtype::F64, vec![intercepts.len()], bytemuck::cast_slice(&intercepts))?;
         add("columns.seen", Dtype::U32, vec![trainer.columns.seen.len()], bytemuck::cast_slice(&trainer.columns.seen))?;
-        for (name, values) in state_arrays!(trainer, iter, floats, &) {
+        for (name, values) in state_arrays!(trainer, iter, &) {
             add(&name, Dtype::F64, vec![values.len()], bytemuck::cast_slice(values))?;
         }
         let crc32 = checksum(&header, &mut tensors);
@@ -158,7 +152,7 @@ impl Learner {
         if dials.len() != trainer.units.len() || trainer.columns.seen.iter().any(|&column| column as usize >= width) {
             return Err(unusable("its training state doesn't fit its header"));
         }
-        for (name, values) in state_arrays!(trainer, iter_mut, floats_mut, &mut) {
+        for (name, values) in state_arrays!(trainer, iter_mut, &mut) {
             read_floats(&file, &name, values)?;
         }
         trainer.units.iter_mut().zip(dials).for_each(|(unit, dial)| unit.bank.pace.dial = dial);

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::weighing::{Totals, depends_on_rows};
 use super::{Learner, Memo, Origin, Setup, diagnosis};
+use crate::bank::Standing;
 use crate::data::{Centres, Dataset, Examples, Outputs, Rows};
 use crate::error::{Error, Result};
 use crate::model::Model;
@@ -129,7 +130,7 @@ fn suits_optimal(params: &Params, InMemory { examples, rows }: &InMemory) -> Res
         return Ok(false);
     }
     let mut squares = 0.0;
-    examples.data.x.for_each_block(Rows::Listed(rows), Centres::default(), |block| {
+    examples.data.x.for_each_block(Rows::Listed(rows), Centres::default(), false, |block| {
         squares += (0..block.len()).flat_map(|row| block.row(row).values).map(|value| value * value).sum::<f64>();
         Ok(())
     })?;
@@ -194,9 +195,8 @@ impl Trainer {
     fn reopen(&mut self, clock: u64) {
         (self.clock, self.round_end) = (clock, 0);
         for panel in self.panels_mut() {
-            let registers = &mut panel.registers;
-            registers.live[..panel.grid.models].fill(1.0);
-            (registers.rate, registers.best, registers.strikes) = ([1.0; LANES], [f64::MAX; LANES], [0.0; LANES]);
+            panel.registers.live[..panel.grid.models].fill(1.0);
+            (panel.registers.rate, panel.standing) = ([1.0; LANES], Standing::default());
         }
     }
 }

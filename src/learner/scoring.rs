@@ -35,21 +35,25 @@ impl Setup {
     pub(super) fn score(&self, model: &Model, source: &mut dyn Source) -> Result<f64> {
         let models = self.shape.models;
         let (mut total, mut correct, mut spreads) = (0.0, 0.0, vec![Spread::default(); models]);
-        let (mut batch, mut scores) = (Batch::default(), vec![0.0; BLOCK_ROWS * models + LANES]);
+        let mut scores = vec![0.0; BLOCK_ROWS * models + LANES];
         source.pass(Order::AsGiven, &mut |examples, mut rows| {
+            let mut batch = Batch::default();
             while !rows.is_empty() {
                 batch.stage(examples, rows, usize::MAX, Centres::default())?;
                 for (position, scores) in model.score_block(&batch.block, &mut scores).chunks_exact(models).enumerate() {
-                    let (weight, target) = (batch.weights[position], |model, class| batch.target(position, model, class));
+                    let (weight, target) = (batch.weights[position], |model| batch.target(position, model));
                     total += weight;
                     match self.outputs {
-                        Outputs::Classes(count) => correct += weight * target(0, best_class(scores, count)).max(0.0),
+                        Outputs::Classes(count) => {
+ let class = examples.data.class(batch.block.ids()[position] as usize);
+ correct += weight * f64::from(best_class(scores, count) == class);
+}
                         Outputs::Labels(_) => {
-                            let right = |(label, &score): (usize, &f64)| (score > 0.0) == (target(label, 0) > 0.0);
+                            let right = |(label, &score): (usize, &f64)| (score > 0.0) == (target(label) > 0.0);
                             correct += weight * f64::from(scores.iter().enumerate().all(right));
                         }
                         Outputs::Values(_) => spreads.iter_mut().enumerate().for_each(|(output, spread)| {
-                            spread.add(target(output, 0), self.params.loss.mean(scores[output]), weight);
+                            spread.add(target(output), self.params.loss.mean(scores[output]), weight);
                         }),
                         Outputs::Novelty => return Err(Error::Data("a one-class model has no score".to_owned())),
                     }

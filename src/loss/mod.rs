@@ -112,6 +112,7 @@ impl Loss {
     }
 
     /// Whether the derivative grows without bound, so that one step too large makes the next one larger.
+    #[inline(always)]
     pub(crate) fn can_blow_up(&self) -> bool {
         use Loss::*;
         matches!(self, SquaredHinge | SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. } | Custom(_))

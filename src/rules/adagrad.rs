@@ -4,7 +4,8 @@
 //! The planes are the weights, `Σg²`, and `α·t` for the step at which each weight was last penalized.
 
 use super::patience::judge_models;
-use super::visit::{self, Iterate, Outcome, Step, Turn, visit_rows};
+use super::sweep;
+use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
@@ -28,35 +29,32 @@ impl AdaGrad {
 
 /// Steps the intercept against `gradient`, by `eta0 / (offset + √Σg²)`.
 #[inline(always)]
-pub fn step_intercept<K: Kernel>(kernel: K, params: &Params, registers: &mut Registers, gradient: K::Lanes, offset: f64) {
+pub fn step_intercept<R: Real>(params: &Params, registers: &mut Registers<R>, gradient: R, offset: f64) {
     if params.fit_intercept {
-        let nu = params.nu();
-        let gradient = kernel.load(&registers.live).mul_add(nu, gradient);
-        let squares = gradient.mul_add(gradient, kernel.load(&registers.intercept_memory));
-        squares.store(&mut registers.intercept_memory);
-        (gradient * -params.eta() / (squares.sqrt() + offset)).add_to(&mut registers.intercept);
+        let gradient = registers.live.mul_add(params.nu(), gradient);
+        registers.intercept_memory = gradient.mul_add(gradient, registers.intercept_memory);
+        registers.intercept = registers.intercept - gradient * params.eta() / (registers.intercept_memory.sqrt() + offset);
     }
 }
 
 impl Step for AdaGrad {
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, panel: &Panel, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn weight<K: Kernel>(&self, _: K, (panel, _): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
         let weights = &*panel.planes[0];
         #[inline(always)]
         move |at| at.cell(weights)
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
-        let (params, registers) = (&self.params, &mut panel.registers);
-        let (slope, live) = (outcome.weight * outcome.loss.derivative, kernel.load(&registers.live));
-        (live * params.alpha).add_to(&mut registers.penalty_sum);
-        let due = kernel.load(&registers.penalty_sum);
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+        let (params, row, live) = (&self.params, turn.row(kernel), registers.live);
+        let (slope, due) = (outcome.weight * outcome.loss.derivative, live.mul_add(params.alpha, registers.penalty_sum));
+        registers.penalty_sum = due;
         let (eta, floor) = (params.eta(), if params.positive { 0.0 } else { f64::NEG_INFINITY });
         let [weights, squares, paid] = panel.planes.each_mut().map(|plane| &mut **plane);
         let moving = if self.penalized { live } else { slope }.nonzero();
-        kernel.update(turn.row.span, moving, #[inline(always)] |at| {
-            let gradient = at.entry(turn.row.values) * at.model(slope);
+        kernel.update(row.span, moving, #[inline(always)] |at| {
+            let gradient = at.entry(row.values) * at.model(slope);
             let sum = gradient.mul_add(gradient, at.cell(squares));
             let rate = (sum.splat(eta) / (sum.sqrt() + DELTA)).when(sum.differs(0.0), 0.0);
             let mut weight = gradient.mul_add(-rate, at.cell(weights));
@@ -67,7 +65,8 @@ impl Step for AdaGrad {
             at.set(squares, sum);
             at.set(weights, weight.at_least(floor));
         });
-        step_intercept(kernel, params, registers, slope, DELTA);
+        step_intercept(params, registers, slope, DELTA);
+        [kernel.splat(0.0); 2]
     }
 }
 
@@ -87,11 +86,11 @@ impl Rule for AdaGrad {
     }
 
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-        visit::export(self, panel, shared, span, target);
+        sweep::export(self, panel, shared, span, target);
     }
 
     fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], _: u64) {
-        visit::encode(bank, weights, 1.0, 0.0);
+        sweep::encode(bank, weights, 1.0, 0.0);
     }
 
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {

@@ -10,9 +10,10 @@
 //! The planes are the weights, `ū`, and the weights an epoch ago. The pace holds `D / frequency` and `D`.
 
 use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
-use super::visit::{self, Iterate, Outcome, Step, Turn, drift, penalties, visit_rows};
+use super::sweep;
+use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
 use super::{EpochEnd, Outlook, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Kernel, Panel, Span};
+use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
 use crate::error::{Error, Result};
 use crate::loss::Pull;
@@ -34,37 +35,36 @@ impl AverageGradient {
 }
 
 impl Step for AverageGradient {
-    const SCALES_ROWS: bool = true;
-
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, panel: &Panel, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn weight<K: Kernel>(&self, _: K, (panel, _): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
         let weights = &*panel.planes[0];
         #[inline(always)]
         move |at| at.cell(weights)
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
         let (Outcome { y, weight, score, loss }, dial) = (outcome, &turn.shared.pace.dial);
-        let previous = score.nth(&panel.pulls, turn.id);
-        let reach = kernel.splat(turn.prepared + dial.intercept_rate + FLOOR);
+        let previous = score.nth(&panel.pulls, turn.id());
+        let reach = kernel.splat(turn.prepared() + dial.intercept_rate + FLOOR);
         let pull = self.params.loss.implicit_pull(Pull { y, score, weight, reach, previous }, loss);
-        pull.set_nth(&mut panel.pulls, turn.id);
+        pull.set_nth(&mut panel.pulls, turn.id());
 
         let to_mean = (pull - previous) * dial.horizon.recip();
         let direct = (pull - previous) * f64::from(self.params.solver == Solver::Saga);
         let [weights, means, _] = panel.planes.each_mut().map(|plane| &mut **plane);
-        let strides = &*turn.shared.pace.columns[0];
-        kernel.update(turn.row.span, panel.grid.mask(), #[inline(always)] |at| {
-            at.add(means, to_mean, at.entry(turn.row.values));
+        let (row, strides) = (turn.row(kernel), &*turn.shared.pace.columns[0]);
+        let scaled = row.part(&turn.scratch.scaled);
+        kernel.update(row.span, panel.grid.mask(), #[inline(always)] |at| {
+            at.add(means, to_mean, at.entry(row.values));
             let (old, stride) = (at.cell(weights), at.column(strides));
             let moved = old.mul_add(-self.l2, at.cell(means)).mul_add(stride, old);
-            let moved = at.entry(turn.scaled).mul_add(at.model(direct), moved);
+            let moved = at.entry(scaled).mul_add(at.model(direct), moved);
             at.set(weights, DeadZone::new(stride * self.l1, self.params.positive).excess(moved));
         });
-        let registers = &mut panel.registers;
-        to_mean.add_to(&mut registers.intercept_memory);
-        ((direct + kernel.load(&registers.intercept_memory)) * dial.intercept_rate).add_to(&mut registers.intercept);
+        registers.intercept_memory = registers.intercept_memory + to_mean;
+        registers.intercept = (direct + registers.intercept_memory).mul_add(dial.intercept_rate, registers.intercept);
+        [kernel.splat(0.0); 2]
     }
 }
 
@@ -85,11 +85,11 @@ impl Rule for AverageGradient {
     }
 
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-        visit::export(self, panel, shared, span, target);
+        sweep::export(self, panel, shared, span, target);
     }
 
     fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], _: u64) {
-        visit::encode(bank, weights, 1.0, 0.0);
+        sweep::encode(bank, weights, 1.0, 0.0);
     }
 
     fn start_fit(&self, bank: &mut Bank, columns: &Columns, outlook: &Outlook) -> Result<()> {
@@ -116,8 +116,8 @@ impl Rule for AverageGradient {
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {
         let loss = bank.drain(|registers| &mut registers.loss) / epoch.rows as f64;
         let shared = Shared { pace: &bank.pace, columns };
-        let objective = loss + bank.total(|panel| penalties(self, panel, shared));
-        let moved: f64 = bank.panels.iter_mut().map(|panel| drift(self, panel, shared)).sum();
+        let objective = loss + bank.total(|panel| sweep::penalties(self, panel, shared));
+        let moved: f64 = bank.panels.iter_mut().map(|panel| sweep::drift(self, panel, shared)).sum();
         let dial = &mut bank.pace.dial;
         let still = epoch.tol.is_some_and(|tol| dial.curvature * moved <= tol * tol * objective);
         dial.search.strikes = if still { dial.search.strikes + 1 } else { 0 };

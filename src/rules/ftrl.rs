@@ -6,10 +6,11 @@
 use super::adagrad::step_intercept;
 use super::patience::judge_models;
 use super::preconditioner::DeadZone;
-use super::visit::{self, Iterate, Outcome, Step, Turn, visit_rows};
+use super::sweep;
+use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
 use crate::Params;
-use crate::bank::{Bank, Cursor, Kernel, Panel, Span};
+use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
 use crate::error::Result;
 use crate::model::Weights;
@@ -37,26 +38,27 @@ impl Ftrl {
 
 impl Step for Ftrl {
     #[inline(always)]
-    fn weight<K: Kernel>(&self, kernel: K, panel: &Panel, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
-        let (strength, pulls, roots) = (kernel.load(&panel.registers.penalty_sum), &*panel.planes[0], &*panel.planes[1]);
+    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+        let (strength, pulls, roots) = (registers.penalty_sum, &*panel.planes[0], &*panel.planes[1]);
         #[inline(always)]
         move |at| self.decode(at.cell(pulls), at.cell(roots), at.model(strength))
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
-        let (params, registers) = (&self.params, &mut panel.registers);
-        let (slope, strength) = (outcome.weight * outcome.loss.derivative, kernel.load(&registers.penalty_sum));
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+        let (params, row) = (&self.params, turn.row(kernel));
+        let (slope, strength) = (outcome.weight * outcome.loss.derivative, registers.penalty_sum);
         let [pulls, roots, _] = panel.planes.each_mut().map(|plane| &mut **plane);
-        kernel.update(turn.row.span, slope.nonzero(), #[inline(always)] |at| {
-            let (gradient, pull, root) = (at.entry(turn.row.values) * at.model(slope), at.cell(pulls), at.cell(roots));
+        kernel.update(row.span, slope.nonzero(), #[inline(always)] |at| {
+            let (gradient, pull, root) = (at.entry(row.values) * at.model(slope), at.cell(pulls), at.cell(roots));
             let new_root = gradient.mul_add(gradient, root * root).sqrt();
             let sigma = (new_root - root) * params.eta().recip();
             at.set(pulls, sigma.mul_add(self.decode(pull, root, at.model(strength)), pull - gradient));
             at.set(roots, new_root);
         });
-        (kernel.load(&registers.live) * params.alpha).add_to(&mut registers.penalty_sum);
-        step_intercept(kernel, params, registers, slope, BETA);
+        registers.penalty_sum = registers.live.mul_add(params.alpha, strength);
+        step_intercept(params, registers, slope, BETA);
+        [kernel.splat(0.0); 2]
     }
 }
 
@@ -76,7 +78,7 @@ impl Rule for Ftrl {
     }
 
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-        visit::export(self, panel, shared, span, target);
+        sweep::export(self, panel, shared, span, target);
     }
 
     fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], clock: u64) {
@@ -84,7 +86,7 @@ impl Rule for Ftrl {
         for panel in &mut bank.panels {
             panel.registers.penalty_sum = [strength; LANES];
         }
-        visit::encode(bank, weights, BETA / self.params.eta() + strength * l2, strength * l1);
+        sweep::encode(bank, weights, BETA / self.params.eta() + strength * l2, strength * l1);
     }
 
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {

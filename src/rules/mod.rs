@@ -6,6 +6,7 @@ mod ftrl;
 mod patience;
 mod preconditioner;
 mod scale_free;
+mod sweep;
 mod textbook;
 mod visit;
 
@@ -78,7 +79,7 @@ pub trait Rule: Send + Sync {
     /// Takes one step for each row of `visit`.
     fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()>;
 
-    /// Writes the intercepts, and the weights in `span`, of the models that training would return now.
+    /// Writes the intercepts for centred rows, and the weights in `span`, of the models that training would return now.
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights);
 
     /// Makes a new bank start from `weights`, whose intercepts it has already.

@@ -1,6 +1,7 @@
 //! The textbook stopping rule: too many epochs in a row that gain less than `tol`.
 
-use super::visit::{Step, penalties};
+use super::sweep::penalties;
+use super::visit::Step;
 use super::{EpochEnd, Shared, Verdict};
 use crate::bank::{Bank, Registers};
 use crate::data::Columns;
@@ -54,7 +55,7 @@ pub fn judge_models(rule: &impl Step, bank: &mut Bank, columns: &Columns, epoch:
             // A factor of zero still passes on a NaN, which is how divergence is noticed.
             let penalty = penalties[lane] * f64::from(!loss_alone) + nu * (registers.intercept[lane] + 1.0);
             let live = registers.live[lane] != 0.0;
-            costs.push(if live { losses[lane] / epoch.rows as f64 + penalty } else { registers.best[lane] });
+            costs.push(if live { losses[lane] / epoch.rows as f64 + penalty } else { panel.standing.best[lane] });
             fastest = fastest.max(registers.rate[lane]);
         }
     }
@@ -70,7 +71,7 @@ pub fn judge_models(rule: &impl Step, bank: &mut Bank, columns: &Columns, epoch:
                 let registers = &mut panel.registers;
                 let patience = Patience { tol, epochs: params.n_iter_no_change };
                 if registers.live[lane] != 0.0
-                    && patience.runs_out(cost, &mut registers.best[lane], &mut registers.strikes[lane])
+                    && patience.runs_out(cost, &mut panel.standing.best[lane], &mut panel.standing.strikes[lane])
                     && !slow_down(params, registers, lane)
                 {
                     registers.live[lane] = 0.0;

@@ -38,7 +38,7 @@ impl<R: Real> DeadZone<R> {
 pub fn scale_rows(visit: &Visit, scratch: &mut Scratch) -> Result<()> {
     let (block, rates) = (&visit.batch.block, &*visit.shared.pace.columns[1]);
     scratch.scaled.make_room(block.stored())?;
-    with_kernel!(block.is_sparse(), kernel => for position in visit.positions.clone() {
+    with_kernel!(columns: block.is_sparse(), kernel => for position in visit.positions.clone() {
         let row = block.row(position);
         let scaled = &mut scratch.scaled[row.start..][..row.values.len()];
         scratch.by_row[position] = kernel.sum(row.span, 1, #[inline(always)] |at, sum| {
@@ -58,7 +58,7 @@ pub fn effective_columns(columns: &Columns, curvature: f64, alpha: f64) -> f64 {
 
 /// Takes the loss's curvature from the rows since the last call, if they show any.
 pub fn measure_curvature(bank: &mut Bank) {
-    let curvature = bank.drain(|registers| &mut registers.curvature[0]) / bank.drain(|registers| &mut registers.curvature[1]);
+    let curvature = bank.drain(|registers| &mut registers.bend) / bank.drain(|registers| &mut registers.bend_basis);
     if curvature > 0.0 && curvature.is_finite() {
         bank.pace.dial.curvature = f64::clamp(curvature, 1e-100, 1e100);
     }

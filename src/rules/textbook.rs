@@ -7,10 +7,11 @@
 //! - the L1 penalty that each weight has received (Tsuruoka, Tsujii and Ananiadou 2009).
 
 use super::patience::{Patience, judge_models, slow_down};
-use super::visit::{self, Iterate, Outcome, Step, Turn, visit_rows};
+use super::sweep;
+use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, extend_average, visit_rows};
 use super::{EpochEnd, Round, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Kernel, Panel, Span, with_kernel};
-use crate::data::Columns;
+use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Registers, Span, with_kernel};
+use crate::data::{BLOCK_ROWS, Columns};
 use crate::error::Result;
 use crate::model::Weights;
 use crate::simd::{LANES, Real, splat, vectorized};
@@ -69,11 +70,13 @@ impl Textbook {
     /// `η`, and the factors of the step that moves `w` by `direction · length · x`.
     #[inline(always)]
     fn plan<R: Real>(&self, turn: Turn, rate: R, Outcome { weight, loss, .. }: Outcome<R>) -> (R, R, R) {
-        if !self.is_passive_aggressive() {
-            let eta = rate * turn.prepared;
-            return (eta, loss.derivative.clamp(-LARGEST_DERIVATIVE, LARGEST_DERIVATIVE), -eta * weight);
+        if turn.plain || !self.is_passive_aggressive() {
+            let eta = rate * turn.prepared();
+            let bounded = turn.plain && !turn.loss.can_blow_up();
+            let derivative = if bounded { loss.derivative } else { loss.derivative.clamp(-LARGEST_DERIVATIVE, LARGEST_DERIVATIVE) };
+            return (eta, derivative, -eta * weight);
         }
-        let (norm, bound) = (turn.prepared, weight * self.params.eta());
+        let (norm, bound) = (turn.prepared(), weight * self.params.eta());
         let length = match self.schedule {
             Schedule::Pa1 => (loss.value * norm.recip()).min(bound),
             _ => loss.value * (bound / bound.mul_add(norm, 0.5)),
@@ -83,16 +86,15 @@ impl Textbook {
 
     /// Adds `factor · x` to `v`, then applies what is due of the L1 or custom penalty, and `positive`.
     #[inline(always)]
-    fn constrained_update<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, factor: K::Lanes, averaging: bool) {
-        let registers = &panel.registers;
-        let (live, scale) = (kernel.load(&registers.live), kernel.load(&registers.scale));
-        let (due, scale_sum, unscale) = (kernel.load(&registers.penalty_sum), kernel.load(&registers.scale_sum), live / scale);
+    fn constrained_update<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &Registers<K::Lanes>, turn: Turn, factor: K::Lanes) {
+        let &Registers { live, scale, penalty_sum: due, scale_sum, .. } = registers;
+        let (row, unscale, averaging) = (turn.row(kernel), live / scale, self.params.average.is_some());
         let floor = if self.params.positive { 0.0 } else { f64::NEG_INFINITY };
         let custom = matches!(self.params.penalty, Penalty::Custom(_));
         let [v, lag, received] = panel.planes.each_mut().map(|plane| &mut **plane);
-        kernel.update(turn.row.span, live.nonzero(), #[inline(always)] |at| {
+        kernel.update(row.span, live.nonzero(), #[inline(always)] |at| {
             let (old, had, due, unscale) = (at.cell(v), at.cell(received), at.model(due), at.model(unscale));
-            let stepped = at.entry(turn.row.values).mul_add(at.model(factor), old);
+            let stepped = at.entry(row.values).mul_add(at.model(factor), old);
             let new = if custom {
                 at.set(received, due);
                 self.params.penalty.pull_in(stepped, (due - had) * unscale)
@@ -109,35 +111,55 @@ impl Textbook {
         });
     }
 
-    /// Folds the scale into `v`.
+    /// Folds the scale into `v`. The caller resets the two registers.
     #[cold]
     #[inline(never)]
-    fn rescale(panel: &mut Panel) {
-        let (registers, span) = (&mut panel.registers, Span::all(panel.grid.width));
+    fn rescale(panel: &mut Panel, scale: Lanes, scale_sum: Lanes) {
         let [v, lag, _] = panel.planes.each_mut().map(|plane| &mut **plane);
-        let averaging = registers.scale_sum != [0.0; LANES];
-        with_kernel!(panel.grid.layout, false, kernel => {
-            let (scale, scale_sum) = (kernel.load(&registers.scale), kernel.load(&registers.scale_sum));
-            kernel.update(span, panel.grid.mask(), #[inline(always)] |at| {
+        let averaging = scale_sum != [0.0; LANES];
+        with_kernel!(model: panel.grid.layout, false, kernel => {
+            let (scale, scale_sum) = (kernel.load(&scale), kernel.load(&scale_sum));
+            kernel.update(Span::all(panel.grid.width), panel.grid.mask(), #[inline(always)] |at| {
                 if averaging {
                     at.add(lag, -scale_sum, at.cell(v));
                 }
                 at.set(v, at.cell(v) * at.model(scale));
             });
         });
-        (registers.scale, registers.scale_sum) = ([1.0; LANES], [0.0; LANES]);
+    }
+
+    /// Whether a block of rows can go by without a rescale, which a tile has no room for. Rescales first if so.
+    fn clear_the_way(&self, panels: &mut [Panel], largest_step: f64) -> bool {
+        let shrink = 1.0 - BLOCK_ROWS as f64 * largest_step * self.l2;
+        for panel in panels.iter_mut().filter(|_| shrink >= 0.5) {
+            let Registers { scale, scale_sum, .. } = panel.registers;
+            if scale.iter().any(|&scale| scale < 4.0 * self.smallest_scale) {
+                Self::rescale(panel, scale, scale_sum);
+                (panel.registers.scale, panel.registers.scale_sum) = ([1.0; LANES], [0.0; LANES]);
+            }
+        }
+        shrink >= 0.5
     }
 }
 
 impl Step for Textbook {
+    const ADDS_ROWS: bool = true;
+
     #[inline(always)]
-    fn weight<K: Kernel>(&self, kernel: K, panel: &Panel, _: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
-        let (registers, [v, lag, _]) = (&panel.registers, panel.planes.each_ref().map(|plane| &**plane));
-        let steps = kernel.load(&registers.averaged);
+    fn is_plain(&self) -> bool {
+        !self.constrained && !self.is_passive_aggressive() && self.params.average.is_none()
+    }
+
+    #[inline(always)]
+    fn lags(&self, _: &Panel) -> bool {
+        self.params.average.is_some()
+    }
+
+    #[inline(always)]
+    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, _: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
+        let (&Registers { averaged: steps, scale, scale_sum, .. }, v, lag) = (registers, &*panel.planes[0], &*panel.planes[1]);
         let averaged = which == Iterate::Returned && steps.nonzero() != 0;
-        let of_lag = (-steps.recip()).when(steps.differs(0.0), 0.0);
-        let scale = kernel.load(&registers.scale);
-        let of_v = (kernel.load(&registers.scale_sum) / steps).when(steps.differs(0.0), scale);
+        let (of_v, of_lag) = ((scale_sum / steps).when(steps.differs(0.0), scale), (-steps.recip()).when(steps.differs(0.0), 0.0));
         #[inline(always)]
         move |at| match averaged {
             true => at.cell(lag).mul_add(at.model(of_lag), at.cell(v) * at.model(of_v)),
@@ -146,43 +168,37 @@ impl Step for Textbook {
     }
 
     #[inline(always)]
-    fn product<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, models: u8) -> K::Lanes {
-        kernel.dot(turn.row.span, models, turn.row.values, &panel.planes[0]) * kernel.load(&panel.registers.scale)
+    fn product<K: Kernel>(&self, kernel: K, (panel, _): State<K>, turn: Turn, models: u8) -> K::Lanes {
+        let row = turn.row(kernel);
+        kernel.dot(row.span, models, row.values, &panel.planes[0])
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
-        if self.schedule == Schedule::Pa1 && turn.prepared == 0.0 {
-            return;
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+        let nothing = [kernel.splat(0.0); 2];
+        if !turn.plain && self.schedule == Schedule::Pa1 && turn.prepared() == 0.0 {
+            return nothing;
         }
-        let live = kernel.load(&panel.registers.live);
-        let (eta, direction, length) = self.plan(turn, kernel.load(&panel.registers.rate) * live, outcome);
-
-        let mut scale = kernel.load(&panel.registers.scale) * eta.mul_add(-self.l2, 1.0).max(0.0);
-        scale.store(&mut panel.registers.scale);
-        if K::Lanes::bits(scale.lt(self.smallest_scale)) != 0 {
-            Self::rescale(panel);
-            scale = kernel.splat(1.0);
+        let (eta, direction, length) = self.plan(turn, registers.rate * registers.live, outcome);
+        registers.scale = registers.scale * eta.mul_add(-self.l2, 1.0).max(0.0);
+        if K::Lanes::bits(registers.scale.lt(self.smallest_scale)) != 0 {
+            Self::rescale(panel, kernel.unload(registers.scale), kernel.unload(registers.scale_sum));
+            (registers.scale, registers.scale_sum) = (kernel.splat(1.0), kernel.splat(0.0));
         }
 
-        let (factor, row) = (direction * (length / scale), turn.row);
-        let averaging = self.params.average.is_some_and(|start| turn.step >= start);
-        if self.constrained {
-            (eta * self.l1).add_to(&mut panel.registers.penalty_sum);
-            self.constrained_update(kernel, panel, turn, factor, averaging);
-        } else {
-            let lag = averaging.then_some(kernel.load(&panel.registers.scale_sum));
-            visit::add_row(kernel, panel, row, factor, lag);
+        let factor = direction * (length / registers.scale);
+        let mut addition = [factor, factor * registers.scale_sum];
+        if !turn.plain && self.constrained {
+            registers.penalty_sum = eta.mul_add(self.l1, registers.penalty_sum);
+            self.constrained_update(kernel, panel, registers, turn, factor);
+            addition = nothing;
         }
-
-        let registers = &mut panel.registers;
-        if self.params.fit_intercept {
-            let damping = if K::SPARSE { SPARSE_INTERCEPT_DAMPING } else { 1.0 };
-            direction.mul_add(length * damping, eta * (-self.nu * damping)).add_to(&mut registers.intercept);
+        let damping = f64::from(self.params.fit_intercept) * if K::SPARSE { SPARSE_INTERCEPT_DAMPING } else { 1.0 };
+        registers.intercept = direction.mul_add(length * damping, eta.mul_add(-self.nu * damping, registers.intercept));
+        if !turn.plain && self.params.average.is_some_and(|start| turn.step >= start) {
+            extend_average(registers, registers.live, registers.scale);
         }
-        if averaging {
-            visit::extend_average(kernel, registers, live, scale);
-        }
+        addition
     }
 }
 
@@ -199,7 +215,7 @@ impl Rule for Textbook {
     fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()> {
         let block = &visit.batch.block;
         if self.is_passive_aggressive() {
-            with_kernel!(block.is_sparse(), kernel => for position in visit.positions.clone() {
+            with_kernel!(columns: block.is_sparse(), kernel => for position in visit.positions.clone() {
                 let row = block.row(position);
                 scratch.by_row[position] = kernel.sum(row.span, 1, #[inline(always)] |at, sum| {
                     at.entry(row.values).mul_add(at.entry(row.values), sum)
@@ -211,16 +227,19 @@ impl Rule for Textbook {
                 self.step_size(t).store(&mut scratch.by_row[first..]);
             });
         }
-        visit_rows(self, panels, visit, scratch);
+        let ends = scratch.by_row[0].max(scratch.by_row[block.len() - 1]);
+        let largest_step = if self.is_passive_aggressive() { self.params.eta() } else { ends };
+        let may_tile = visit.may_tile && !self.constrained && !block.is_sparse() && self.clear_the_way(panels, largest_step);
+        visit_rows(self, panels, Visit { may_tile, ..visit }, scratch);
         Ok(())
     }
 
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-        visit::export(self, panel, shared, span, target);
+        sweep::export(self, panel, shared, span, target);
     }
 
     fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], _: u64) {
-        visit::encode(bank, weights, 1.0, 0.0);
+        sweep::encode(bank, weights, 1.0, 0.0);
     }
 
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {
@@ -234,12 +253,12 @@ impl Rule for Textbook {
     /// A window of a stream stands in for an epoch. Only its loss counts: the penalty would cost a pass.
     fn start_round(&self, bank: &mut Bank, _: &Columns, round: &Round) {
         let rows = std::mem::replace(&mut bank.pace.dial.horizon, (round.end - round.start) as f64);
-        for Panel { registers, grid, .. } in &mut bank.panels {
+        for Panel { registers, standing, grid, .. } in &mut bank.panels {
             let losses = std::mem::take(&mut registers.loss);
             let Some(tol) = self.params.tol.filter(|_| rows > 0.0) else { continue };
             let patience = Patience { tol, epochs: self.params.n_iter_no_change };
             for (lane, loss) in losses.into_iter().enumerate().take(grid.models) {
-                if patience.runs_out(loss / rows, &mut registers.best[lane], &mut registers.strikes[lane]) {
+                if patience.runs_out(loss / rows, &mut standing.best[lane], &mut standing.strikes[lane]) {
                     slow_down(&self.params, registers, lane);
                 }
             }

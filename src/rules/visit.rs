@@ -1,49 +1,75 @@
-//! The one loop over rows, and the passes over a panel that every rule shares.
+//! The one loop over rows.
+//!
+//! Where a step adds a multiple of the row to the weights, dense rows go through it in tiles of four: one pass
+//! over the weights scores all four, each score is corrected for the steps before it with the rows' inner
+//! products, and one pass adds all four steps. That is still sequential SGD, but it reads the weights a quarter
+//! as often, and no step waits for the last one to reach memory.
 
 use std::ops::Range;
 
 use super::{Rule, Shared};
-use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Registers, Span, with_kernel};
-use crate::data::{BLOCK_ROWS, Batch, Row};
-use crate::loss::Evaluation;
-use crate::model::Weights;
-use crate::simd::{Buffer, Real, prefetch};
 use crate::Loss;
-
-/// Sparse rows prefetch their weights once a plane outgrows the second-level cache.
-const PREFETCH_FROM_CELLS: usize = 1 << 15;
+use crate::bank::{Cursor, Kernel, Layout, Panel, Registers, Span, TILE, with_kernel};
+use crate::data::{BLOCK_ROWS, Batch, Block, Row};
+use crate::loss::Evaluation;
+use crate::simd::{Buffer, LANES, Real, Simd, prefetch, splat, vectorized};
 
 /// Some rows of a staged batch.
 #[derive(Clone)]
 pub struct Visit<'a> {
-    pub batch: &'a Batch,
+    pub batch: &'a Batch<'a>,
     pub positions: Range<usize>,
     /// The number of steps before the batch's first row.
     pub clock: u64,
     pub shared: Shared<'a>,
+    /// Tiles round differently from single rows, so a stream, whose batches mustn't matter, can't use them.
+    pub may_tile: bool,
 }
 
-/// What a rule works out for a batch before it visits the rows.
+/// What is worked out for a batch before its rows are visited.
 #[derive(Default)]
 pub struct Scratch {
     /// The batch's values, each times its column's step size.
     pub scaled: Buffer,
     /// One number for each row: its step size, or its norm.
     pub by_row: [f64; BLOCK_ROWS],
+    /// How a unit step on each row changes the products of the next three in its tile.
+    overlaps: [[f64; TILE - 1]; BLOCK_ROWS],
+    scores: [f64; BLOCK_ROWS],
 }
 
 /// The row that is being visited.
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
-    pub row: Row<'a>,
-    /// The row's number in its matrix.
-    pub id: usize,
+    pub block: &'a Block<'a>,
+    pub position: usize,
     /// The number of this step, from 1.
     pub step: u64,
-    /// The row's parts of the [`Scratch`].
-    pub scaled: &'a [f64],
-    pub prepared: f64,
+    pub scratch: &'a Scratch,
     pub shared: Shared<'a>,
+    /// The rule's loss, and whether the rule [is plain](Step::is_plain). In the commonest cases both are
+    /// constants, and the compiler drops all that they rule out.
+    pub loss: &'a Loss,
+    pub plain: bool,
+}
+
+impl<'a> Turn<'a> {
+    #[inline(always)]
+    pub fn row<K: Kernel>(self, _: K) -> Row<'a> {
+        self.block.row_as(K::SPARSE, self.position)
+    }
+
+    /// The row's number in its matrix.
+    #[inline(always)]
+    pub fn id(self) -> usize {
+        self.block.ids()[self.position] as usize
+    }
+
+    /// The row's entry in [`Scratch::by_row`].
+    #[inline(always)]
+    pub fn prepared(self) -> f64 {
+        self.scratch.by_row[self.position % BLOCK_ROWS]
+    }
 }
 
 /// How a panel's models fare on that row.
@@ -55,6 +81,9 @@ pub struct Outcome<R> {
     pub loss: Evaluation<R>,
 }
 
+/// The multiples of a row to add to the first plane, and to the second if the rule [lags](Step::lags).
+pub type Addition<R> = [R; 2];
+
 /// Which of a model's two sets of weights is meant, where the rule averages.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Iterate {
@@ -62,180 +91,242 @@ pub enum Iterate {
     Returned,
 }
 
+/// A panel's planes, with its registers in the form that a kernel computes with.
+pub type State<'a, K> = (&'a Panel, &'a Registers<<K as Kernel>::Lanes>);
+
 /// The formulas of a rule, written once for all kernels.
 pub trait Step: Rule {
-    /// Whether the rule fills [`Scratch::scaled`].
-    const SCALES_ROWS: bool = false;
+    /// Whether steps can be [`Addition`]s. Otherwise `learn` always changes the planes itself.
+    const ADDS_ROWS: bool = false;
+    /// Whether the first plane is read through [`Scratch::scaled`], rather than the row itself.
+    const READS_SCALED: bool = false;
+
+    /// Whether `product` is a plain dot product, every step is an [`Addition`], and no rarer option is on.
+    fn is_plain(&self) -> bool {
+        false
+    }
+
+    /// Whether the second plane takes part in an [`Addition`].
+    fn lags(&self, _panel: &Panel) -> bool {
+        false
+    }
 
     /// The weight at a cursor.
-    fn weight<K: Kernel>(&self, kernel: K, panel: &Panel, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value;
+    fn weight<K: Kernel>(&self, kernel: K, state: State<K>, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value;
 
-    /// `w·x`, without the intercept.
+    /// `w·x`, short of the model's `scale`.
     #[inline(always)]
-    fn product<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, models: u8) -> K::Lanes {
-        let weight = self.weight(kernel, panel, turn.shared, Iterate::Latest);
-        kernel.sum(turn.row.span, models, #[inline(always)] |at, sum| at.entry(turn.row.values).mul_add(weight(at), sum))
+    fn product<K: Kernel>(&self, kernel: K, state: State<K>, turn: Turn, models: u8) -> K::Lanes {
+        let (row, weight) = (turn.row(kernel), self.weight(kernel, state, turn.shared, Iterate::Latest));
+        kernel.sum(row.span, models, #[inline(always)] |at, sum| at.entry(row.values).mul_add(weight(at), sum))
     }
 
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>);
+    fn learn<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        turn: Turn,
+        outcome: Outcome<K::Lanes>,
+    ) -> Addition<K::Lanes>;
 }
 
-pub fn visit_rows(rule: &impl Step, panels: &mut [Panel], visit: Visit, scratch: &Scratch) {
-    if !panels[0].pulls.is_empty() {
-        for panel in &*panels {
-            visit.batch.upcoming.iter().for_each(|&row| prefetch(&panel.pulls, row as usize * panel.grid.lanes()));
-        }
+/// `visit.may_tile` must be false unless `product` is a plain dot product and every step an [`Addition`].
+#[inline(always)]
+pub fn visit_rows<R: Step>(rule: &R, panels: &mut [Panel], mut visit: Visit, scratch: &mut Scratch) {
+    let (block, layout) = (&visit.batch.block, panels[0].grid.layout);
+    visit.may_tile &= R::ADDS_ROWS && !block.is_sparse() && panels[0].grid.gains_from_tiles();
+    visit.may_tile &= !matches!(rule.params().loss, Loss::Softmax);
+    if visit.may_tile {
+        measure_overlaps(block, R::READS_SCALED, scratch);
     }
-    with_kernel!(panels[0].grid.layout, visit.batch.block.is_sparse(), kernel => run(kernel, rule, panels, visit, scratch));
+    for panel in panels.iter().filter(|panel| !panel.pulls.is_empty()) {
+        visit.batch.upcoming.iter().for_each(|&row| prefetch(&panel.pulls, row as usize * panel.grid.lanes()));
+    }
+    with_kernel!(rows: layout, block.is_sparse(), kernel => run(kernel, rule, panels, &visit, scratch));
+    if layout == Layout::Single {
+        add_losses(&rule.params().loss, &mut panels[0], &visit, scratch);
+    }
+}
+
+/// A single model leaves its scores behind, so that their losses can be worked out a vector of rows at a time.
+fn add_losses(loss: &Loss, panel: &mut Panel, Visit { batch, positions, .. }: &Visit, scratch: &mut Scratch) {
+    let mut targets = [0.0; BLOCK_ROWS];
+    positions.clone().for_each(|position| targets[position] = batch.target(position, panel.grid.first));
+    let mut losses = [0.0; BLOCK_ROWS];
+    vectorized!(simd => for vector in positions.start / LANES..positions.end.div_ceil(LANES) {
+        let lanes = splat(simd, 0.0);
+        let value = loss.evaluate(lanes.nth(&targets, vector), lanes.nth(&scratch.scores, vector)).value;
+        (value * lanes.nth(&batch.weights, vector)).set_nth(&mut losses, vector);
+    });
+    // In order, so that the sum doesn't depend on where batches end.
+    losses[positions.clone()].iter().for_each(|loss| panel.registers.loss[0] += loss);
+}
+
+fn measure_overlaps(block: &Block, reads_scaled: bool, Scratch { scaled, overlaps, .. }: &mut Scratch) {
+    vectorized!(simd => for first in (0..block.len() / TILE).map(|tile| tile * TILE) {
+        let added = block.tile(first, block.values());
+        let read = if reads_scaled { block.tile(first, scaled) } else { added };
+        overlaps[first..first + TILE - 1].copy_from_slice(&tile_overlaps(simd, added, read));
+    });
 }
 
 #[inline(always)]
-fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: Visit, scratch: &Scratch) {
-    let Visit { batch, positions, clock, shared } = visit;
-    let panels = if K::Lanes::LANES == 1 { &mut panels[..1] } else { panels };
-    let softmax = K::Lanes::LANES > 1 && matches!(rule.params().loss, Loss::Softmax);
-    for position in positions {
-        let row = batch.block.row_as(K::SPARSE, position);
-        let turn = Turn {
-            row,
-            id: batch.block.ids()[position] as usize,
-            step: clock + position as u64 + 1,
-            scaled: if R::SCALES_ROWS { row.part(&scratch.scaled) } else { &[] },
-            prepared: scratch.by_row[position],
-            shared,
-        };
-        let log_partition = if softmax { log_partition(kernel, rule, panels, turn) } else { 0.0 };
-        for panel in &mut *panels {
-            let live = kernel.load(&panel.registers.live).nonzero();
-            if live == 0 {
-                continue;
+fn tile_overlaps<S: Simd>(simd: S, added: [&[f64]; TILE], read: [&[f64]; TILE]) -> [[f64; TILE - 1]; TILE - 1] {
+    let zero = splat(simd, 0.0);
+    let [mut ab, mut ac, mut ad, mut bc, mut bd, mut cd] = [zero; 6];
+    for vector in 0..added[0].len() / LANES {
+        let (a, b, c) = (zero.nth(added[0], vector), zero.nth(added[1], vector), zero.nth(added[2], vector));
+        let (read_b, read_c, read_d) = (zero.nth(read[1], vector), zero.nth(read[2], vector), zero.nth(read[3], vector));
+        (ab, ac, ad) = (a.mul_add(read_b, ab), a.mul_add(read_c, ac), a.mul_add(read_d, ad));
+        (bc, bd, cd) = (b.mul_add(read_c, bc), b.mul_add(read_d, bd), c.mul_add(read_d, cd));
+    }
+    [[ab.sum(), ac.sum(), ad.sum()], [bc.sum(), bd.sum(), 0.0], [cd.sum(), 0.0, 0.0]]
+}
+
+#[inline(always)]
+fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: &Visit, scratch: &mut Scratch) {
+    let (loss, mut scores) = (&rule.params().loss, [0.0; BLOCK_ROWS]);
+    let turn = Turn { block: &visit.batch.block, position: 0, step: visit.clock + 1, scratch, shared: visit.shared, loss, plain: false };
+    let mut walk = Walk { kernel, rule, visit, origin: turn, scores: &mut scores };
+    let Range { mut start, end } = visit.positions;
+    // A single model has so little to do for a row that choosing among losses and options would be half of it.
+    match *loss {
+        _ if K::Lanes::LANES > 1 || !R::ADDS_ROWS || !rule.is_plain() => {}
+        Loss::Hinge => start = walk.plain(&Loss::Hinge).through(&mut panels[0], start..end),
+        Loss::LogLoss => start = walk.plain(&Loss::LogLoss).through(&mut panels[0], start..end),
+        Loss::SquaredError => start = walk.plain(&Loss::SquaredError).through(&mut panels[0], start..end),
+        Loss::Quantile { quantile } => start = walk.plain(&Loss::Quantile { quantile }).through(&mut panels[0], start..end),
+        _ => {}
+    }
+    while start < end {
+        // Softmax needs every panel's score for a row before any panel steps, so it goes a row at a time.
+        let stop = if walk.is_softmax() { start + 1 } else { end };
+        if walk.is_softmax() {
+            score_jointly(kernel, rule, panels, walk.turn(start));
+        }
+        for panel in panels.iter_mut().filter(|panel| panel.is_live()) {
+            walk.through(panel, start..stop);
+        }
+        start = stop;
+    }
+    scratch.scores = scores;
+}
+
+/// All that stays the same from row to row.
+struct Walk<'a, K, R> {
+    kernel: K,
+    rule: &'a R,
+    visit: &'a Visit<'a>,
+    /// The turn of the batch's first row.
+    origin: Turn<'a>,
+    scores: &'a mut [f64; BLOCK_ROWS],
+}
+
+impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
+    #[inline(always)]
+    fn plain<'b>(&'b mut self, loss: &'b Loss) -> Walk<'b, K, R> {
+        Walk { origin: Turn { loss, plain: true, ..self.origin }, scores: self.scores, ..*self }
+    }
+
+    #[inline(always)]
+    fn turn(&self, position: usize) -> Turn<'a> {
+        Turn { position, step: self.origin.step + position as u64, ..self.origin }
+    }
+
+    #[inline(always)]
+    fn is_softmax(&self) -> bool {
+        K::Lanes::LANES > 1 && matches!(self.origin.loss, Loss::Softmax)
+    }
+
+    /// Takes a panel through some rows, and returns where they end.
+    #[inline(always)]
+    fn through(&mut self, panel: &mut Panel, Range { start: mut first, end }: Range<usize>) -> usize {
+        let (kernel, block) = (self.kernel, self.origin.block);
+        let mut registers = kernel.registers(panel);
+        let live = registers.live.nonzero();
+        let read = if R::READS_SCALED { &self.origin.scratch.scaled } else { block.values() };
+        while R::ADDS_ROWS && !K::SPARSE && self.visit.may_tile && first + TILE <= end {
+            let products = kernel.dot_tile(block.width(), live, block.tile(first, read), &panel.planes[0]);
+            self.steps(panel, &mut registers, first, products, block.tile(first, block.values()));
+            first += TILE;
+        }
+        for position in first..end {
+            if K::SPARSE {
+                block.fetch_ahead(position);
+                kernel.prefetch(block.span_after(position), live, &panel.planes[0]);
             }
-            if K::SPARSE && panel.planes[0].len() >= PREFETCH_FROM_CELLS && position + 1 < batch.block.len() {
-                let next = batch.block.row_as(true, position + 1).span;
-                kernel.update(next, live, #[inline(always)] |at| at.prefetch(&panel.planes[0]));
-            }
-            let score = if softmax {
-                kernel.load(&panel.registers.score) - log_partition
+            let turn = self.turn(position);
+            let product = if self.is_softmax() { kernel.splat(0.0) } else { self.rule.product(kernel, (panel, &registers), turn, live) };
+            self.steps(panel, &mut registers, position, [product], [turn.row(kernel).values]);
+        }
+        registers.write(&mut panel.registers, #[inline(always)] |value, lanes| value.store(lanes));
+        end
+    }
+
+    /// Steps on `rows`, whose `products` were all taken before the first of these steps.
+    #[inline(always)]
+    fn steps<const ROWS: usize>(&mut self, panel: &mut Panel, registers: &mut Registers<K::Lanes>, first: usize, mut products: [K::Lanes; ROWS], rows: [&[f64]; ROWS]) {
+        let (kernel, batch) = (self.kernel, self.visit.batch);
+        let [mut steps, mut lags] = [[kernel.splat(0.0); ROWS]; 2];
+        for row in 0..ROWS {
+            let position = first + row;
+            let score = if self.is_softmax() { kernel.load(&panel.shares) } else { products[0].mul_add(registers.scale, registers.intercept) };
+            let (y, mut weight) = (batch.targets(kernel, position, panel), batch.model_weights(kernel, position, panel));
+            let loss = self.origin.loss.evaluate(y, score);
+            if K::Lanes::LANES == 1 {
+                self.scores[position % BLOCK_ROWS] = score.lane(0);
             } else {
-                rule.product(kernel, panel, turn, live) + kernel.load(&panel.registers.intercept)
-            };
-            let (y, weight) = (batch.targets(kernel, position, panel), batch.model_weights(kernel, position, panel));
-            let loss = rule.params().loss.evaluate(y, score);
-            (weight * loss.value).add_to(&mut panel.registers.loss);
-            rule.learn(kernel, panel, turn, Outcome { y, weight, score, loss });
+                weight = weight * registers.live;
+                registers.loss = weight.mul_add(loss.value, registers.loss);
+            }
+            [steps[row], lags[row]] = self.rule.learn(kernel, panel, registers, self.turn(position), Outcome { y, weight, score, loss });
+            for later in 1..ROWS {
+                products[later - 1] = steps[row].mul_add(self.origin.scratch.overlaps[position % BLOCK_ROWS][later - 1], products[later]);
+            }
+        }
+        if R::ADDS_ROWS {
+            let span = self.turn(first).row(kernel).span;
+            add_rows(kernel, span, steps, rows, &mut panel.planes[0]);
+            if self.rule.lags(panel) {
+                add_rows(kernel, span, lags, rows, &mut panel.planes[1]);
+            }
         }
     }
 }
 
-/// `ln Σ e^score` over all the models. Each panel keeps its scores.
+/// Adds multiples of `rows` to a plane.
 #[inline(always)]
-fn log_partition<K: Kernel>(kernel: K, rule: &impl Step, panels: &mut [Panel], turn: Turn) -> f64 {
+fn add_rows<K: Kernel, const ROWS: usize>(kernel: K, span: Span, factors: [K::Lanes; ROWS], rows: [&[f64]; ROWS], plane: &mut [f64]) {
+    if K::SPARSE { kernel.add_sparse(span, factors[0], rows[0], plane) } else { kernel.add_dense(span.width, factors, rows, plane) }
+}
+
+/// Leaves in each panel its classes' log probabilities under softmax.
+#[inline(always)]
+fn score_jointly<K: Kernel>(kernel: K, rule: &impl Step, panels: &mut [Panel], turn: Turn) {
     const NEVER: f64 = -1e300;
     let mut highest = kernel.splat(NEVER);
     for panel in &mut *panels {
-        let score = rule.product(kernel, panel, turn, panel.grid.mask()) + kernel.load(&panel.registers.intercept);
-        let score = score.when(kernel.load(&panel.registers.live).differs(0.0), NEVER);
-        score.store(&mut panel.registers.score);
+        let registers = kernel.registers(panel);
+        let score = rule.product(kernel, (panel, &registers), turn, panel.grid.mask()).mul_add(registers.scale, registers.intercept);
+        let score = score.when(registers.live.differs(0.0), NEVER);
+        score.store(&mut panel.shares);
         highest = highest.max(score);
     }
     let (highest, mut sum) = (highest.largest(), kernel.splat(0.0));
     for panel in &*panels {
-        sum = sum + (kernel.load(&panel.registers.score) - highest).exp();
+        sum = sum + (kernel.load(&panel.shares) - highest).exp();
     }
-    highest + Real::ln(sum.sum())
-}
-
-/// Adds `factor · x` to the first plane. With `lag`, adds that multiple of it to the second.
-#[inline(always)]
-pub fn add_row<K: Kernel>(kernel: K, panel: &mut Panel, row: Row, factor: K::Lanes, lag: Option<K::Lanes>) {
-    let [first, second, _] = &mut panel.planes;
-    let (first, second) = (&mut **first, &mut **second);
-    match lag {
-        None => kernel.update(row.span, factor.nonzero(), #[inline(always)] |at| at.add(first, factor, at.entry(row.values))),
-        Some(lag) => kernel.update(row.span, factor.nonzero(), #[inline(always)] |at| {
-            at.add(first, factor, at.entry(row.values));
-            at.add(second, factor * lag, at.entry(row.values));
-        }),
+    let log_partition = highest + Real::ln(sum.sum());
+    for panel in panels {
+        (kernel.load(&panel.shares) - log_partition).store(&mut panel.shares);
     }
 }
 
 /// Adds the latest iterate to the average, with this `weight`.
 #[inline(always)]
-pub fn extend_average<K: Kernel>(kernel: K, registers: &mut Registers, weight: K::Lanes, scale: K::Lanes) {
-    weight.add_to(&mut registers.averaged);
-    (weight * scale).add_to(&mut registers.scale_sum);
-    (weight * kernel.load(&registers.intercept)).add_to(&mut registers.intercept_sum);
-}
-
-/// [`Rule::import`](super::Rule::import) for a first plane of `stiffness · w + threshold · sign(w)`.
-pub fn encode(bank: &mut Bank, weights: &[Weights], stiffness: f64, threshold: f64) {
-    for (panel, weights) in bank.panels.iter_mut().zip(weights) {
-        for (cell, &weight) in panel.planes[0].iter_mut().zip(&*weights.values).filter(|pair| *pair.1 != 0.0) {
-            *cell = weight * stiffness + threshold.copysign(weight);
-        }
-    }
-}
-
-/// [`Rule::export`](super::Rule::export) for any rule.
-pub fn export(rule: &impl Step, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-    with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-        let (weight, values) = (rule.weight(kernel, panel, shared, Iterate::Returned), &mut *target.values);
-        kernel.update(span, panel.grid.mask(), #[inline(always)] |at| at.set(values, weight(at)));
-    });
-    target.intercepts = returned_intercepts(panel);
-    let centres = shared.columns.centres();
-    if !centres.columns.is_empty() {
-        let span = shared.columns.centred_span();
-        let entries = span.tabulate(|column| centres.values[column]);
-        let offsets = weighted_sum(rule, panel, shared, Iterate::Returned, span, &entries);
-        target.intercepts.iter_mut().zip(offsets).for_each(|(intercept, offset)| *intercept -= offset);
-    }
-}
-
-/// The averaged intercepts, or the latest ones where averaging hasn't begun.
-pub fn returned_intercepts(panel: &Panel) -> Lanes {
-    let registers = &panel.registers;
-    std::array::from_fn(|lane| match registers.averaged[lane] {
-        0.0 => registers.intercept[lane],
-        averaged => registers.intercept_sum[lane] / averaged,
-    })
-}
-
-/// `Σ entry · weight` over a span, for each model.
-pub fn weighted_sum(rule: &impl Step, panel: &Panel, shared: Shared, which: Iterate, span: Span, entries: &[f64]) -> Lanes {
-    with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-        let weight = rule.weight(kernel, panel, shared, which);
-        kernel.unload(kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, sum| at.entry(entries).mul_add(weight(at), sum)))
-    })
-}
-
-/// The penalty of each model's latest weights, `alpha` included. Not finite if any weight isn't.
-pub fn penalties(rule: &impl Step, panel: &Panel, shared: Shared) -> Lanes {
-    let (span, params) = (shared.columns.span(), rule.params());
-    with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-        let weight = rule.weight(kernel, panel, shared, Iterate::Latest);
-        let sum = kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, sum| sum + params.penalty.cost(weight(at)));
-        kernel.unload(sum * params.alpha)
-    })
-}
-
-/// How far the returned models have moved since the last call, as the mean square change of their scores
-/// if the columns were uncorrelated. The third plane keeps the weights in between.
-pub fn drift(rule: &impl Step, panel: &mut Panel, shared: Shared) -> f64 {
-    let span = shared.columns.span();
-    let moments = span.tabulate(|column| shared.columns.moment(column));
-    let mut previous = std::mem::take(&mut panel.planes[2]);
-    let moved = with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-        let weight = rule.weight(kernel, panel, shared, Iterate::Returned);
-        kernel.unload(kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, sum| {
-            let (now, before) = (weight(at), at.cell(&previous));
-            at.set(&mut previous, now);
-            ((now - before) * at.entry(&moments)).mul_add(now - before, sum)
-        }))
-    });
-    panel.planes[2] = previous;
-    let intercepts = returned_intercepts(panel);
-    let before = std::mem::replace(&mut panel.registers.checkpoint, intercepts);
-    let of_model = |lane: usize| moved[lane] + shared.columns.mean_weight() * (intercepts[lane] - before[lane]).powi(2);
-    (0..panel.grid.models).map(of_model).sum()
+pub fn extend_average<R: Real>(registers: &mut Registers<R>, weight: R, scale: R) {
+    registers.averaged = registers.averaged + weight;
+    registers.scale_sum = weight.mul_add(scale, registers.scale_sum);
+    registers.intercept_sum = weight.mul_add(registers.intercept, registers.intercept_sum);
 }

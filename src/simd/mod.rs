@@ -31,9 +31,26 @@ pub(crate) enum Level {
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
-    #[cfg(target_arch = "aarch64")]
-    Neon(fearless_simd::Neon),
-    Scalar(fearless_simd::Fallback),
+    Baseline,
+}
+
+/// The instruction set that every processor of this architecture has, and its name.
+#[cfg(all(target_arch = "x86_64", not(feature = "scalar")))]
+#[inline(always)]
+pub(crate) fn everywhere() -> (fearless_simd::Sse2, &'static str) {
+    (fearless_simd::Level::baseline().as_sse2().expect("x86-64 includes SSE2"), "sse2")
+}
+
+#[cfg(all(target_arch = "aarch64", not(feature = "scalar")))]
+#[inline(always)]
+pub(crate) fn everywhere() -> (fearless_simd::Neon, &'static str) {
+    (fearless_simd::Level::baseline().as_neon().expect("AArch64 includes NEON"), "neon")
+}
+
+#[cfg(any(feature = "scalar", not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[inline(always)]
+pub(crate) fn everywhere() -> (fearless_simd::Fallback, &'static str) {
+    (fearless_simd::Fallback::new(), "scalar")
 }
 
 static LEVELS: LazyLock<Vec<(&str, Level)>> = LazyLock::new(|| {
@@ -42,9 +59,7 @@ static LEVELS: LazyLock<Vec<(&str, Level)>> = LazyLock::new(|| {
         fearless_simd::Level::new().as_avx512().map(|simd| ("avx512", Level::Avx512(simd))),
         #[cfg(target_arch = "x86_64")]
         fearless_simd::Level::new().as_avx2().map(|simd| ("avx2", Level::Avx2(simd))),
-        #[cfg(target_arch = "aarch64")]
-        fearless_simd::Level::new().as_neon().map(|simd| ("neon", Level::Neon(simd))),
-        Some(("scalar", Level::Scalar(fearless_simd::Fallback::new()))),
+        Some((everywhere().1, Level::Baseline)),
     ];
     levels.into_iter().flatten().collect()
 });
@@ -78,13 +93,28 @@ macro_rules! vectorized {
             Level::Avx512($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
             Level::Avx2($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
-            #[cfg(target_arch = "aarch64")]
-            Level::Neon($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
-            Level::Scalar($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
+            Level::Baseline => $crate::simd::baseline!($simd => $body),
         }
     }};
 }
 pub(crate) use vectorized;
+
+/// Runs `$body` with the token of the instruction set that needs no detection.
+macro_rules! baseline {
+    ($simd:ident => $body:expr) => {
+        $crate::simd::apart(#[inline(always)] || {
+            let $simd = $crate::simd::everywhere().0;
+            $body
+        })
+    };
+}
+pub(crate) use baseline;
+
+/// Keeps `work` in a function of its own, as an instruction set would, so that no one function grows huge.
+#[inline(never)]
+pub(crate) fn apart<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
 
 /// Starts loading the cache line of `values[index]`. An index out of range is harmless.
 #[inline(always)]
@@ -101,14 +131,4 @@ pub(crate) fn prefetch<T>(values: &[T], index: usize) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
-}
-
-/// Starts loading every cache line of `values[start..=last]`.
-#[inline(always)]
-pub(crate) fn prefetch_range<T>(values: &[T], mut start: usize, last: usize) {
-    while start < last {
-        prefetch(values, start);
-        start += 64 / size_of::<T>();
-    }
-    prefetch(values, last);
 }

@@ -100,15 +100,20 @@ pub trait Real: Copy + Arithmetic<Self> + Arithmetic<f64> + Neg<Output = Self> +
         self.splat(1.0) / self
     }
 
+    #[inline(always)]
+    fn is_lane(self, lane: usize) -> Self::Mask {
+        (self.load(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]) - lane as u8 as f64).abs().lt(0.5)
+    }
+
+    #[inline(always)]
+    fn with_lane(self, lane: usize, value: f64) -> Self {
+        if Self::LANES == 1 { self.splat(value) } else { self.splat(value).when(self.is_lane(lane), self) }
+    }
+
     /// The bits of the lanes that aren't zero.
     #[inline(always)]
     fn nonzero(self) -> u8 {
         Self::bits(self.differs(0.0))
-    }
-
-    #[inline(always)]
-    fn add_to(self, total: &mut [f64]) {
-        (self.load(total) + self).store(total);
     }
 
     #[inline(always)]

@@ -37,8 +37,6 @@ pub struct Trainer {
     /// The number of steps that the schedule has counted.
     pub clock: u64,
     pub round_end: u64,
-    /// Staging room for each thread, kept so that a small batch allocates nothing.
-    workspaces: Vec<pass::Workspace>,
 }
 
 impl Trainer {
@@ -59,7 +57,7 @@ impl Trainer {
         if cells > 1 << 24 {
             reserve(cells)?;
         }
-        let panels = grids.iter().map(|&grid| Panel::new(grid, rule.planes(), |model| outputs.class_of(model)));
+        let panels = grids.iter().map(|&grid| Panel::new(grid, rule.planes(), |model| model % outputs.models()));
         let bank = Bank::new(panels.collect::<Result<_>>()?, self.columns.is_kept())?;
         self.units.push(Unit { rule, bank });
         Ok(())
@@ -78,7 +76,7 @@ impl Trainer {
         if !self.columns.is_kept() || self.columns.tally.rows > 0 {
             return Ok(());
         }
-        examples.data.x.for_each_block(rows.take(1), Centres::default(), |block| {
+        examples.data.x.for_each_block(rows.take(1), Centres::default(), false, |block| {
             self.columns.centre_on(block);
             Ok(())
         })
@@ -93,15 +91,11 @@ impl Trainer {
                 (0..model.shape.width).filter(used).for_each(|column| self.columns.include(column));
             }
         }
-        let (centres, mut rest) = (self.columns.centres(), &model.panels[..]);
+        let mut rest = &model.panels[..];
         for Unit { rule, bank } in &mut self.units {
             let weights = rest.split_off(..bank.panels.len()).unwrap_or_default();
             for (panel, weights) in bank.panels.iter_mut().zip(weights) {
-                panel.registers.intercept = weights.intercepts;
-                for lane in 0..panel.grid.models {
-                    let offset = |&column: &u32| centres.values[column as usize] * weights.values[panel.grid.cell(lane, column as usize)];
-                    panel.registers.intercept[lane] += centres.columns.iter().map(offset).sum::<f64>();
-                }
+                panel.registers.intercept = weights.scores_at(self.columns.centres(), 1.0);
             }
             bank.pace.dial.head_start = head_start;
             rule.import(bank, &self.columns, weights, self.clock);
@@ -132,7 +126,7 @@ impl Trainer {
             batch.stage(examples, rows, usize::MAX, Centres::default())?;
             for (sample, unit) in samples.iter_mut().zip(&self.units) {
                 let first = unit.bank.panels[0].grid.first;
-                sample.extend((0..batch.block.len()).map(|row| (batch.target(row, first, 0), batch.weights[row])));
+                sample.extend((0..batch.block.len()).map(|row| (batch.target(row, first), batch.weights[row])));
             }
             rows = rows.skip(batch.block.len());
         }
@@ -146,8 +140,8 @@ impl Trainer {
             }
             for &(y, weight) in sample {
                 let (numerator, denominator) = params.loss.curvature(y, params.loss.evaluate(y, score));
-                bank.panels[0].registers.curvature[0][0] += weight * numerator;
-                bank.panels[0].registers.curvature[1][0] += weight * denominator;
+                bank.panels[0].registers.bend[0] += weight * numerator;
+                bank.panels[0].registers.bend_basis[0] += weight * denominator;
             }
         }
         Ok(())
@@ -155,11 +149,15 @@ impl Trainer {
 
     /// Brings `model` up to date: all of it, or its intercepts and the weights of `only` these columns.
     pub fn export(&self, only: Option<Span>, model: &mut Model) {
-        let mut targets = model.panels.iter_mut();
+        let (centres, mut targets) = (self.columns.centres(), model.panels.iter_mut());
         for Unit { rule, bank } in &self.units {
             let shared = Shared { pace: &bank.pace, columns: &self.columns };
             for (panel, target) in bank.panels.iter().zip(&mut targets) {
                 rule.export(panel, shared, only.unwrap_or(self.columns.span()), target);
+                if only.is_some() && !centres.columns.is_empty() {
+                    rule.export(panel, shared, Span::listed(self.columns.width, centres.columns), target);
+                }
+                target.intercepts = target.scores_at(centres, -1.0);
             }
         }
     }

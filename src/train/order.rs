@@ -4,6 +4,7 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use crate::data::Dataset;
 use crate::error::{Error, Result};
+use crate::simd::prefetch;
 
 pub type Generator = rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -27,9 +28,19 @@ pub fn below(generator: &mut Generator, bound: usize) -> usize {
 
 /// Fisher and Yates.
 pub fn shuffle<T>(generator: &mut Generator, items: &mut [T]) {
-    let mut local = generator.clone();
-    for last in (1..items.len()).rev() {
-        items.swap(last, below(&mut local, last + 1));
+    // The draws don't depend on the items, so a run of them is made first, and their items fetched meanwhile.
+    const RUN: usize = 32;
+    let (mut local, mut length) = (generator.clone(), items.len());
+    while length > 1 {
+        let partners = &mut [0; RUN][..RUN.min(length - 1)];
+        for (step, partner) in partners.iter_mut().enumerate() {
+            *partner = below(&mut local, length - step);
+            prefetch(items, *partner);
+        }
+        for &mut partner in partners {
+            length -= 1;
+            items.swap(length, partner);
+        }
     }
     *generator = local;
 }

@@ -3,7 +3,7 @@
 use super::threads::in_parallel;
 use super::{Trainer, Unit};
 use crate::Monitor;
-use crate::bank::{Pace, Panel};
+use crate::bank::{Layout, Pace, Panel};
 use crate::data::{Batch, Columns, Examples, Matrix, Rows};
 use crate::error::Result;
 use crate::rules::{Round, Rule, Scratch, Shared, Visit};
@@ -14,12 +14,6 @@ const SLICE_WORK: usize = 1 << 24;
 const THREAD_WORK: usize = 1 << 20;
 /// What a row costs a model apart from its entries, in entries.
 const ROW_WORK: usize = 32;
-
-#[derive(Default)]
-pub struct Workspace {
-    batch: Batch,
-    scratch: Scratch,
-}
 
 /// How a pass is run.
 pub struct Pass<'a> {
@@ -47,11 +41,10 @@ impl Trainer {
             let left_in_round = usize::try_from(self.round_end - self.clock).unwrap_or(usize::MAX);
             let count = rows.len().min(left_in_round).min(SLICE_WORK.div_ceil(work));
             let threads = pass.threads.min(count * work / THREAD_WORK).max(1);
-            self.workspaces.resize_with(self.workspaces.len().max(threads), Workspace::default);
             if pass.online && self.columns.is_kept() {
                 self.visit_new_rows(examples, rows, count)?;
             } else {
-                self.visit_known_rows(examples, rows, count, threads)?;
+                self.visit_known_rows(examples, rows, count, threads, !pass.online)?;
             }
             self.clock += count as u64;
             rows = rows.skip(count);
@@ -85,8 +78,12 @@ impl Trainer {
 
     fn work_per_row(&self, x: &Matrix) -> usize {
         // A scattered weight may cost a cache miss, and a dense one an eighth of an instruction.
-        let entries = if x.is_sparse() { 4 * (x.row_length() + self.columns.centres().columns.len()) } else { x.row_length() };
-        (entries + ROW_WORK) * self.panels().filter(|panel| panel.is_live()).map(|panel| panel.grid.models).sum::<usize>().max(1)
+        let entries = x.row_length() + if x.is_sparse() { self.columns.centres().columns.len() } else { 0 };
+        let work = |panel: &Panel| match panel.grid.layout {
+            Layout::Interleaved if x.is_sparse() => 8 * entries + ROW_WORK,
+            _ => panel.grid.models * (if x.is_sparse() { 4 * entries } else { entries } + ROW_WORK),
+        };
+        self.panels().filter(|panel| panel.is_live()).map(work).sum::<usize>().max(1)
     }
 
     fn start_round(&mut self, online: bool) {
@@ -103,16 +100,16 @@ impl Trainer {
     }
 
     /// Visits the first `count` of `rows`. Each thread goes through all of them for its own panels.
-    fn visit_known_rows(&mut self, examples: Examples, rows: Rows, count: usize, threads: usize) -> Result<()> {
+    fn visit_known_rows(&mut self, examples: Examples, rows: Rows, count: usize, threads: usize, may_tile: bool) -> Result<()> {
         let (columns, clock) = (&self.columns, self.clock);
-        let mut shares = share_out(&mut self.units, threads).into_iter().zip(&mut self.workspaces).collect::<Vec<_>>();
-        in_parallel(&mut shares, |(jobs, Workspace { batch, scratch })| {
-            let mut done = 0;
+        in_parallel(&mut share_out(&mut self.units, threads), |jobs| {
+            let (mut batch, mut scratch, mut done) = (Batch::default(), Scratch::default(), 0);
+            batch.block.wants_tiles = may_tile && jobs[0].panels[0].grid.gains_from_tiles();
             while done < count {
                 batch.stage(examples, rows.skip(done), count - done, columns.centres())?;
                 for Job { rule, pace, panels } in &mut *jobs {
                     let (positions, shared) = (0..batch.block.len(), Shared { pace, columns });
-                    rule.train(panels, Visit { batch, positions, clock: clock + done as u64, shared }, scratch)?;
+                    rule.train(panels, Visit { batch: &batch, positions, clock: clock + done as u64, shared, may_tile }, &mut scratch)?;
                 }
                 done += batch.block.len();
             }
@@ -122,7 +119,7 @@ impl Trainer {
 
     /// Visits the first `count` of `rows` on one thread, since any of them may change the step sizes.
     fn visit_new_rows(&mut self, examples: Examples, rows: Rows, count: usize) -> Result<()> {
-        let (Workspace { batch, scratch }, mut done) = (&mut self.workspaces[0], 0);
+        let (batch, scratch, mut done) = (&mut Batch::default(), &mut Scratch::default(), 0);
         while done < count {
             batch.stage(examples, rows.skip(done), count - done, self.columns.centres())?;
             self.columns.observe(batch);
@@ -133,7 +130,7 @@ impl Trainer {
                     let positions = from..rule.admit(bank, batch, from);
                     from = positions.end;
                     let shared = Shared { pace: &bank.pace, columns };
-                    rule.train(&mut bank.panels, Visit { batch, positions, clock, shared }, scratch)?;
+                    rule.train(&mut bank.panels, Visit { batch, positions, clock, shared, may_tile: false }, scratch)?;
                 }
             }
             done += batch.block.len();

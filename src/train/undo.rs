@@ -1,7 +1,7 @@
 //! Makes a batch all-or-nothing at a cost that follows the batch: only what it can touch is saved.
 
 use super::Trainer;
-use crate::bank::{Dial, Grid, Layout, Registers};
+use crate::bank::{Dial, Grid, Layout, Registers, Standing};
 use crate::data::{Matrix, Tally};
 use crate::error::Result;
 use crate::simd::{Buffer, LANES};
@@ -11,7 +11,7 @@ pub struct Undo {
     /// `None` for all of them.
     columns: Option<Vec<u32>>,
     values: Buffer,
-    registers: Vec<Registers>,
+    registers: Vec<(Registers, Standing)>,
     dials: Vec<Dial>,
     tally: Tally,
     seen: usize,
@@ -30,7 +30,7 @@ impl Undo {
         Ok(Self {
             columns,
             values,
-            registers: trainer.panels().map(|panel| panel.registers).collect(),
+            registers: trainer.panels().map(|panel| (panel.registers, panel.standing)).collect(),
             dials: trainer.units.iter().map(|unit| unit.bank.pace.dial).collect(),
             tally: trainer.columns.tally,
             seen: trainer.columns.seen.len(),
@@ -50,7 +50,7 @@ impl Undo {
     pub fn restore(self, trainer: &mut Trainer) {
         let mut rest = &*self.values;
         trainer.for_each_run(self.columns.as_deref(), |run| copy(rest.split_off(..run.len()).unwrap_or_default(), run));
-        trainer.panels_mut().zip(self.registers).for_each(|(panel, registers)| panel.registers = registers);
+        trainer.panels_mut().zip(self.registers).for_each(|(panel, saved)| (panel.registers, panel.standing) = saved);
         trainer.units.iter_mut().zip(self.dials).for_each(|(unit, dial)| unit.bank.pace.dial = dial);
         (trainer.clock, trainer.round_end, trainer.columns.tally) = (self.clock, self.round_end, self.tally);
         trainer.columns.seen.truncate(self.seen);

@@ -5,34 +5,31 @@
 //! current pulls. Once the weights stop moving the spring is slack, and they are the objective's optimum.
 
 use super::super::preconditioner::{FLOOR, measure_curvature};
-use super::super::visit::{Iterate, Step, returned_intercepts};
+use super::super::sweep::returned_intercepts;
+use super::super::visit::{Iterate, Step};
 use super::super::{EpochEnd, Shared};
 use super::ScaleFree;
 use crate::bank::{Bank, Cursor, Dial, Kernel, Panel, Span, with_kernel};
 use crate::data::Columns;
 use crate::error::Result;
 use crate::simd::{Buffer, LANES, Real};
-use crate::tune;
 
 /// An epoch of this many rows is one strike. A longer one is better evidence, and may count as several.
-pub const ROWS_PER_STRIKE: usize = 4000;
+pub const ROWS_PER_STRIKE: usize = 2000;
+/// The factor by which the inertia rises, at least, after an epoch that made things worse.
+const BRAKE: f64 = 1.5;
+/// The objective is flat if it changes by no more than this many thresholds: it is measured on moving weights.
+const WOBBLE: f64 = 6.0;
 /// A column gets no spring if the ridge is this many times as stiff. Passes then skip most of a vocabulary.
 const RIDGE_THAT_SUFFICES: f64 = 20.0;
 
 impl ScaleFree {
-    /// Anchors the weights where they are, with no row pulling yet. `caution` is a factor on the inertia.
-    pub(super) fn start_anchored(&self, bank: &mut Bank, columns: &Columns, numbered_rows: usize, caution: f64) -> Result<()> {
+    /// Anchors the weights where they are, with no row pulling yet.
+    pub(super) fn start_anchored(&self, bank: &mut Bank, columns: &Columns, numbered_rows: usize) -> Result<()> {
         let (span, mut dial) = (columns.span(), bank.pace.dial);
         let rows = dial.search.rows as f64;
         dial.horizon = rows;
-        dial.inertia = (tune("FLOOR", 0.3) * caution * (self.effective_columns(&dial, columns).min(rows) * rows).sqrt()).min(rows);
-        dial.search.largest_inertia = tune("TOP", 16.0) * rows;
-        // With more springs than rows, some directions are held by no row, and creep to their optimum at
-        // the pace of the ridge. Looser springs leave those to the ridge itself.
-        while self.l2 > 0.0 && self.columns_held(&dial, columns) > tune("WIDE", 0.8) * rows {
-            dial.inertia /= 2.0;
-            dial.search.largest_inertia = 4.0 * dial.inertia;
-        }
+        self.choose_first_inertia(&mut dial, columns);
         dial.intercept_rate = self.intercept_rate(&dial, columns);
         (dial.search.previous, dial.search.best, dial.search.strikes) = (f64::MAX, f64::MAX, 0);
 
@@ -41,8 +38,9 @@ impl ScaleFree {
         for panel in &mut bank.panels {
             if moved {
                 let mut anchors = std::mem::take(&mut panel.planes[2]);
-                with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-                    let weight = self.weight(kernel, panel, Shared { pace: &bank.pace, columns }, Iterate::Returned);
+                with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
+                    let registers = kernel.registers(panel);
+                let weight = self.weight(kernel, (panel, &registers), Shared { pace: &bank.pace, columns }, Iterate::Returned);
                     kernel.update(span, panel.grid.mask(), #[inline(always)] |at| at.set(&mut anchors, weight(at) * at.entry(&new)));
                 });
                 panel.planes[0].copy_from_slice(&anchors);
@@ -59,6 +57,23 @@ impl ScaleFree {
         bank.pace.dial = dial;
         self.set_stiffness(&mut bank.pace, span, &new);
         Ok(())
+    }
+
+    fn choose_first_inertia(&self, dial: &mut Dial, columns: &Columns) {
+        // An inertia of `held` gives the largest steps that the rows allow, and one of `rows` steps so small that
+        // an epoch makes one. Start near their geometric mean; `held` in turn depends on the inertia.
+        let (rows, mut held) = (dial.horizon, self.effective_columns(dial, columns));
+        for _ in 0..3 {
+            dial.inertia = 0.3 * (held.min(rows) * rows).sqrt();
+            held = held.min(1.0 + self.columns_held(dial, columns));
+        }
+        dial.search.largest_inertia = 16.0 * rows;
+        // With more springs than rows, some directions are held by no row, and creep to their optimum at the
+        // pace of the ridge against the springs. Looser springs leave those to the ridge alone.
+        while self.l2 > 0.0 && held > 0.8 * rows && dial.inertia > 1e-100 && self.columns_held(dial, columns) > 0.8 * rows {
+            dial.inertia /= 2.0;
+            dial.search.largest_inertia = 4.0 * dial.inertia;
+        }
     }
 
     fn spring(&self, dial: &Dial, columns: &Columns, column: usize) -> f64 {
@@ -88,13 +103,14 @@ impl ScaleFree {
         let looseness = span.tabulate(|column| if springs[column] > FLOOR { springs[column].recip() } else { 0.0 });
         let rate = bank.pace.dial.intercept_rate.max(FLOOR);
         bank.total(|panel| {
-            with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-                let weight = self.weight(kernel, panel, shared, Iterate::Latest);
-                let of_weights = kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, sum| {
+            with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
+                let registers = kernel.registers(panel);
+                let weight = self.weight(kernel, (panel, &registers), shared, Iterate::Latest);
+                let of_weights = kernel.fold::<false>(span, panel.grid.mask(), #[inline(always)] |at, sum| {
                     let force = weight(at) * at.column(springs) - at.cell(&panel.planes[1]);
                     (force * at.entry(&looseness)).mul_add(force, sum)
                 });
-                let moved = kernel.load(&panel.registers.intercept) - kernel.load(&panel.registers.intercept_memory);
+                let moved = registers.intercept - registers.intercept_memory;
                 kernel.unload(of_weights + moved / rate * moved)
             })
         })
@@ -102,28 +118,32 @@ impl ScaleFree {
 
     /// Judges the epoch, and chooses the next one's inertia.
     pub(super) fn end_anchored_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd, objective: f64, threshold: Option<f64>) {
-        let (stretch, churn) = (self.stretch(bank, columns), bank.drain(|registers| &mut registers.churn));
-        let dial = &mut bank.pace.dial;
-        let search = &mut dial.search;
-        let (first, change) = (search.previous == f64::MAX, objective - search.previous);
+        let rows = epoch.rows as f64;
+        let (stretch, churn) = (self.stretch(bank, columns) / rows, bank.drain(|registers| &mut registers.churn) / rows);
+        let Dial { inertia, search, .. } = &mut bank.pace.dial;
+        let change = objective - search.previous;
 
         // Steps that add up to a long move call for looser springs, and steps that cancel for stiffer ones.
-        let balance = (tune("BAL", 0.5) * churn / stretch.max(FLOOR)).sqrt();
-        let least = if change > 0.0 { tune("UP", 1.5) } else if first { 1.0 } else { 1.0 / tune("DOWN", 2.0) };
-        let ceiling = if objective > 1.5 * search.previous { tune("UP", 1.5) * dial.inertia } else { dial.inertia };
-        search.next_inertia = (dial.inertia * balance.max(least).min(4.0)).min(search.largest_inertia.max(ceiling));
+        // A rising objective means that an epoch no longer solves its problem, whatever the steps say.
+        let balance = (0.5 * churn / stretch.max(FLOOR)).sqrt();
+        let least = if change > 0.0 { BRAKE } else if search.previous == f64::MAX { 1.0 } else { 0.5 };
+        let ceiling = search.largest_inertia.max(if objective > BRAKE * search.previous { BRAKE * *inertia } else { *inertia });
+        search.next_inertia = (*inertia * balance.max(least).min(4.0)).min(ceiling).max(1e-100);
 
         if let Some(threshold) = threshold {
-            let flat = change.abs() <= threshold;
-            search.strikes = match () {
-                () if flat && stretch <= threshold * epoch.rows as f64 => search.strikes + epoch.rows.div_ceil(ROWS_PER_STRIKE),
-                () if objective < search.best - threshold => 0,
-                () if change.abs() <= tune("FLAT", 5.0) * threshold => search.strikes + 1,
-                () => search.strikes,
-            };
+            let flat = change.abs() <= WOBBLE * threshold && objective <= search.best + WOBBLE * threshold;
+            let creeping = stretch > 2.0 * churn && stretch > 0.1 * threshold;
+            if flat && stretch + churn <= 0.5 * WOBBLE * threshold && !creeping {
+                search.strikes += epoch.rows.div_ceil(ROWS_PER_STRIKE);
+            } else if objective < search.best - threshold {
+                search.strikes = 0;
+            } else {
+                search.strikes += usize::from(flat);
+            }
+            // A lucky low fades, so that it can't keep a fit going for ever.
+            search.best = objective.min(search.best + threshold * f64::from(!flat));
         }
-        (search.previous, search.best) = (objective, search.best.min(objective));
-        if std::env::var_os("TRACE").is_some() { eprintln!("{} E={objective:.5e} rho={:.3e} P={:.2e} Q={:.2e} strikes={}", epoch.number, dial.inertia, stretch / epoch.rows as f64, churn / epoch.rows as f64, search.strikes); }
+        search.previous = objective;
         if search.strikes >= self.params.n_iter_no_change {
             bank.stop();
         }
@@ -140,7 +160,7 @@ impl ScaleFree {
         let span = Self::subset(columns, &mut list, |column| springs[column].max(self.spring(&dial, columns, column)) > FLOOR);
         let new = span.tabulate(|column| self.spring(&dial, columns, column));
         for Panel { registers, planes: [z, anchors, _], grid, .. } in &mut bank.panels {
-            with_kernel!(grid.layout, span.is_sparse(), kernel => kernel.update(span, grid.mask(), #[inline(always)] |at| {
+            with_kernel!(model: grid.layout, span.is_sparse(), kernel => kernel.update(span, grid.mask(), #[inline(always)] |at| {
                 let cell = at.cell(z);
                 let anchor = self.dead_zone(cell.splat(dial.horizon)).excess(cell) * at.column(rates) * at.entry(&new);
                 at.set(z, (cell - at.cell(anchors)) + anchor);

@@ -5,9 +5,11 @@
 //! geometrically, so their passes over the model add a constant cost to each row.
 
 use super::super::preconditioner::FLOOR;
-use super::super::visit::{Iterate, drift, weighted_sum};
+use super::super::sweep::{drift, weighted_sum};
+use super::super::visit::Iterate;
 use super::super::{EpochEnd, Round, Shared};
 use super::ScaleFree;
+use super::anchored::ROWS_PER_STRIKE;
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span, with_kernel};
 use crate::data::{Batch, Columns, Row};
 use crate::simd::Real;
@@ -35,10 +37,10 @@ pub struct Average<L> {
 
 impl<L: Real> Average<L> {
     #[inline(always)]
-    pub fn of<K: Kernel<Lanes = L>>(kernel: K, registers: &Registers, horizon: f64) -> Self {
-        let total = kernel.load(&registers.averaged);
+    pub fn of(registers: &Registers<L>, horizon: f64) -> Self {
+        let total = registers.averaged;
         let begun = total.differs(0.0);
-        Self { of_lag: (-total.recip()).when(begun, 0.0), horizon: (kernel.load(&registers.scale_sum) / total).when(begun, horizon) }
+        Self { of_lag: (-total.recip()).when(begun, 0.0), horizon: (registers.scale_sum / total).when(begun, horizon) }
     }
 
     #[inline(always)]
@@ -69,7 +71,7 @@ impl ScaleFree {
         dial.horizon = (round.start + round.end) as f64 / 2.0 + dial.head_start;
         let width = self.steering_columns(bank, columns);
         // As large a step as the rows allow, then one that decays as 1/√t.
-        dial.inertia = crate::tune("C", 0.5) * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (crate::tune("KNEE", 10.0) * width), 1.0).sqrt();
+        dial.inertia = 0.5 * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (10.0 * width), 1.0).sqrt();
         dial.intercept_rate = self.intercept_rate(&dial, columns);
 
         let new = span.tabulate(|column| self.stiffness(&dial, columns, column));
@@ -97,11 +99,11 @@ impl ScaleFree {
         }
         let (span, horizon) = (columns.span(), bank.pace.dial.horizon);
         let nonzero = bank.total(|panel| {
-            with_kernel!(panel.grid.layout, span.is_sparse(), kernel => {
-                kernel.unload(kernel.sum(span, panel.grid.mask(), #[inline(always)] |at, count| {
+            with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
+                kernel.total(span, panel.grid.mask(), #[inline(always)] |at, count| {
                     let excess = self.dead_zone(count.splat(horizon)).excess(at.cell(&panel.planes[0]));
                     (count + 1.0).when(excess.differs(0.0), count)
-                }))
+                })
             })
         });
         Real::clamp(1.0 + nonzero / bank.models() as f64, 0.1 * width, width)
@@ -125,9 +127,9 @@ impl ScaleFree {
     fn restiffen(&self, bank: &mut Bank, span: Span, new: &[f64]) {
         let (old, horizon) = (&*bank.pace.columns[0], bank.pace.dial.horizon);
         for Panel { registers, planes: [z, lag, _], grid, .. } in &mut bank.panels {
-            with_kernel!(grid.layout, span.is_sparse(), kernel => {
+            with_kernel!(model: grid.layout, span.is_sparse(), kernel => {
                 let latest = Average { of_lag: kernel.splat(0.0), horizon: kernel.splat(horizon) };
-                let (mean, total) = (Average::of(kernel, registers, horizon), kernel.load(&registers.averaged));
+                let (mean, total) = (Average::of(&registers.map(|lanes| kernel.load(lanes)), horizon), kernel.load(&registers.averaged));
                 kernel.update(span, grid.mask(), #[inline(always)] |at| {
                     let pull = mean.pull(at, at.cell(z), at.cell(lag));
                     let (old, new) = (at.column(old), at.entry(new));
@@ -162,7 +164,7 @@ impl ScaleFree {
         for position in from..batch.block.len() {
             let (row, curvature) = (batch.block.row(position), dial.curvature * batch.weights[position]);
             let stiffness = &*bank.pace.columns[0];
-            let surprises = with_kernel!(row.span.is_sparse(), kernel => kernel.sum(row.span, 1, #[inline(always)] |at, count| {
+            let surprises = with_kernel!(columns: row.span.is_sparse(), kernel => kernel.sum(row.span, 1, #[inline(always)] |at, count| {
                 let value = at.entry(row.values);
                 (count + 1.0).when(at.column(stiffness).lt(value * value * (curvature * share)), count)
             }));
@@ -208,8 +210,9 @@ impl ScaleFree {
         let search = &mut dial.search;
         search.strikes = if objective > search.best - threshold { search.strikes + 1 } else { 0 };
         search.best = search.best.min(objective);
-        let enough_rows = epoch.rows >= super::anchored::ROWS_PER_STRIKE * self.params.n_iter_no_change / 2 || !search.may_remember && epoch.number > self.params.n_iter_no_change;
-        if search.strikes >= self.params.n_iter_no_change || (enough_rows && to_come <= crate::tune("COME", 4.0) * threshold) {
+        let evidence = if search.may_remember { 1 } else { epoch.number } * epoch.rows.div_ceil(ROWS_PER_STRIKE);
+        let patience = self.params.n_iter_no_change;
+        if search.strikes >= patience || (evidence >= patience && to_come <= 4.0 * threshold) {
             bank.stop();
         }
     }

@@ -20,9 +20,10 @@ mod anchored;
 mod averaged;
 
 use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
-use super::visit::{self, Iterate, Outcome, Step, Turn, penalties, visit_rows};
+use super::sweep;
+use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, extend_average, visit_rows};
 use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Search, Span};
+use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Registers, Search, Span};
 use crate::data::{Batch, Columns};
 use crate::error::Result;
 use crate::loss::Pull;
@@ -89,22 +90,23 @@ impl ScaleFree {
     /// `xᵀDx` over the columns that a change in pull of up to `bound` can bring out of the dead zone.
     #[inline(always)]
     fn live_reach<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, bound: K::Lanes) -> K::Lanes {
-        let (z, horizon) = (&*panel.planes[0], turn.shared.pace.dial.horizon);
-        kernel.sum(turn.row.span, bound.nonzero(), #[inline(always)] |at, sum| {
-            let (value, cell) = (at.entry(turn.row.values), at.cell(z));
+        let (row, z, horizon) = (turn.row(kernel), &*panel.planes[0], turn.shared.pace.dial.horizon);
+        let scaled = row.part(&turn.scratch.scaled);
+        kernel.sum(row.span, bound.nonzero(), #[inline(always)] |at, sum| {
+            let (value, cell) = (at.entry(row.values), at.cell(z));
             let (zone, moved) = (self.dead_zone(cell.splat(horizon)), value.mul_add(at.model(bound), cell));
             let moves = (zone.excess(moved) - zone.excess(cell)).differs(0.0);
-            value.mul_add(at.entry(turn.scaled), sum).when(moves, sum)
+            value.mul_add(at.entry(scaled), sum).when(moves, sum)
         })
     }
 
-    /// The gain in objective that counts as progress. Only a classifier's loss has a natural unit.
+    /// The gain in objective that counts as progress: a share `tol` of it. A classifier's loss has a natural
+    /// unit too, and on many rows, where epochs are dear, the geometric mean of the two is used.
     fn threshold(&self, tol: f64, objective: f64, bank: &Bank, columns: &Columns) -> f64 {
-        if self.params.task != Task::Classification {
-            return tol * objective;
-        }
         let losses = if matches!(self.params.loss, Loss::Softmax) { 1 } else { bank.models() };
-        tol * (objective * losses as f64 * columns.mean_weight()).sqrt()
+        let dearness = f64::min(bank.pace.dial.search.rows as f64 / 10_000.0, 1.0);
+        let unit = f64::from(self.params.task == Task::Classification) * losses as f64 * columns.mean_weight() * dearness;
+        tol * objective.sqrt() * objective.max(unit).sqrt()
     }
 
     /// The objective during the last epoch; for one-class, about the mean row.
@@ -112,7 +114,7 @@ impl ScaleFree {
         let loss = bank.drain(|registers| &mut registers.loss) / rows as f64;
         let shared = Shared { pace: &bank.pace, columns };
         if self.nu == 0.0 {
-            return loss + bank.total(|panel| penalties(self, panel, shared));
+            return loss + bank.total(|panel| sweep::penalties(self, panel, shared));
         }
         let (span, panel) = (columns.span(), &bank.panels[0]);
         let distance = |column| panel.planes[0][column] * bank.pace.columns[1][column] - columns.mean(column);
@@ -120,19 +122,31 @@ impl ScaleFree {
     }
 }
 
+#[inline(always)]
 fn is_anchored(panel: &Panel) -> bool {
     !panel.pulls.is_empty()
 }
 
 impl Step for ScaleFree {
-    const SCALES_ROWS: bool = true;
+    const ADDS_ROWS: bool = true;
+    const READS_SCALED: bool = true;
 
     #[inline(always)]
-    fn weight<K: Kernel>(&self, kernel: K, panel: &Panel, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn is_plain(&self) -> bool {
+        !self.has_dead_zone
+    }
+
+    #[inline(always)]
+    fn lags(&self, panel: &Panel) -> bool {
+        !is_anchored(panel)
+    }
+
+    #[inline(always)]
+    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
         let (z, lag, pace) = (&*panel.planes[0], &*panel.planes[1], shared.pace);
         let (stiffness, rates, horizon) = (&*pace.columns[0], &*pace.columns[1], pace.dial.horizon);
-        let average = averaged::Average::of(kernel, &panel.registers, horizon);
-        let averaged = which == Iterate::Returned && kernel.load(&panel.registers.averaged).nonzero() != 0;
+        let average = averaged::Average::of(registers, horizon);
+        let averaged = which == Iterate::Returned && registers.averaged.nonzero() != 0;
         #[inline(always)]
         move |at| {
             let cell = at.cell(z);
@@ -145,46 +159,45 @@ impl Step for ScaleFree {
     }
 
     #[inline(always)]
-    fn product<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, models: u8) -> K::Lanes {
-        let (z, horizon) = (&*panel.planes[0], turn.shared.pace.dial.horizon);
-        if !self.has_dead_zone {
-            return kernel.dot(turn.row.span, models, turn.scaled, z);
+    fn product<K: Kernel>(&self, kernel: K, (panel, _): State<K>, turn: Turn, models: u8) -> K::Lanes {
+        let (row, z, horizon) = (turn.row(kernel), &*panel.planes[0], turn.shared.pace.dial.horizon);
+        let scaled = row.part(&turn.scratch.scaled);
+        if turn.plain || !self.has_dead_zone {
+            return kernel.dot(row.span, models, scaled, z);
         }
-        kernel.sum(turn.row.span, models, #[inline(always)] |at, sum| {
-            at.entry(turn.scaled).mul_add(self.dead_zone(sum.splat(horizon)).excess(at.cell(z)), sum)
+        kernel.sum(row.span, models, #[inline(always)] |at, sum| {
+            at.entry(scaled).mul_add(self.dead_zone(sum.splat(horizon)).excess(at.cell(z)), sum)
         })
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, turn: Turn, outcome: Outcome<K::Lanes>) {
+    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
         let (Outcome { y, weight, score, loss }, dial) = (outcome, &turn.shared.pace.dial);
         let anchored = is_anchored(panel);
-        let previous = if anchored { score.nth(&panel.pulls, turn.id) } else { kernel.splat(0.0) };
+        let previous = if anchored { score.nth(&panel.pulls, turn.id()) } else { kernel.splat(0.0) };
         let of_intercept = kernel.splat(dial.intercept_rate + FLOOR);
-        let mut pull = Pull { y, score, weight, reach: of_intercept + turn.prepared, previous };
-        if self.has_dead_zone {
-            let bound = self.params.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, loss) - previous;
+        let mut pull = Pull { y, score, weight, reach: of_intercept + turn.prepared(), previous };
+        if !turn.plain && self.has_dead_zone {
+            let bound = turn.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, loss) - previous;
             pull.reach = of_intercept + self.live_reach(kernel, panel, turn, bound);
         }
-        let new = self.params.loss.implicit_pull(pull, loss);
+        let new = turn.loss.implicit_pull(pull, loss);
         let change = new - previous;
 
-        let lag = (!anchored).then_some(kernel.load(&panel.registers.averaged));
-        visit::add_row(kernel, panel, turn.row, change, lag);
-        let registers = &mut panel.registers;
-        (change * dial.intercept_rate).add_to(&mut registers.intercept);
+        let addition = [change, change * registers.averaged];
+        registers.intercept = change.mul_add(dial.intercept_rate, registers.intercept);
         if anchored {
-            new.set_nth(&mut panel.pulls, turn.id);
-            (change * pull.reach * change).add_to(&mut registers.churn);
+            new.set_nth(&mut panel.pulls, turn.id());
+            registers.churn = (change * pull.reach).mul_add(change, registers.churn);
         } else {
             // Later iterates count for more, and `scale_sum` collects the horizon that each had.
-            visit::extend_average(kernel, registers, kernel.splat(turn.step as f64), kernel.splat(dial.horizon));
+            extend_average(registers, kernel.splat(turn.step as i64 as f64), kernel.splat(dial.horizon));
         }
-        if self.params.loss.has_own_units() {
-            let (numerator, denominator) = self.params.loss.curvature(y, loss);
-            (weight * numerator).add_to(&mut registers.curvature[0]);
-            (weight * denominator).add_to(&mut registers.curvature[1]);
+        if turn.loss.has_own_units() {
+            let (bend, basis) = turn.loss.curvature(y, loss);
+            (registers.bend, registers.bend_basis) = (weight.mul_add(bend, registers.bend), weight.mul_add(basis, registers.bend_basis));
         }
+        addition
     }
 }
 
@@ -200,19 +213,19 @@ impl Rule for ScaleFree {
 
     fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()> {
         scale_rows(&visit, scratch)?;
-        visit_rows(self, panels, visit, scratch);
+        visit_rows(self, panels, Visit { may_tile: visit.may_tile && !self.has_dead_zone, ..visit }, scratch);
         Ok(())
     }
 
     fn export(&self, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
-        visit::export(self, panel, shared, span, target);
+        sweep::export(self, panel, shared, span, target);
     }
 
     fn import(&self, bank: &mut Bank, columns: &Columns, weights: &[Weights], clock: u64) {
         let horizon = clock as f64 + bank.pace.dial.head_start;
         bank.pace.dial.horizon = horizon;
         self.set_stiffness(&mut bank.pace, columns.span(), &columns.span().tabulate(|_| FLOOR));
-        visit::encode(bank, weights, FLOOR + self.l2 * horizon, self.l1 * horizon);
+        sweep::encode(bank, weights, FLOOR + self.l2 * horizon, self.l1 * horizon);
     }
 
     fn start_fit(&self, bank: &mut Bank, columns: &Columns, outlook: &Outlook) -> Result<()> {
@@ -229,7 +242,7 @@ impl Rule for ScaleFree {
         let cold = !outlook.warm && self.nu == 0.0 && dial.curvature > 0.0;
         let few_rows = || (outlook.rows as f64) < ROWS_PER_COLUMN_TO_AVERAGE * self.effective_columns(dial, columns);
         if may_remember && cold && (self.has_dead_zone || few_rows()) {
-            return self.start_anchored(bank, columns, rows, 1.0);
+            return self.start_anchored(bank, columns, rows);
         }
         for panel in &mut bank.panels {
             panel.planes[2] = Buffer::zeros(panel.grid.cells())?;
@@ -273,7 +286,7 @@ impl Rule for ScaleFree {
         if is_anchored(&bank.panels[0]) {
             self.move_anchors(bank, columns);
         } else if bank.pace.dial.search.may_remember {
-            self.start_anchored(bank, columns, epoch.numbered_rows, crate::tune("SWITCH", 4.0))?;
+            self.start_anchored(bank, columns, epoch.numbered_rows)?;
         }
         Ok(())
     }
