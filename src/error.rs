@@ -60,6 +60,12 @@ pub enum Error {
     #[error("not a usable schuss model: {0}")]
     ModelFile(String),
 
+    #[error("{}, line {line}: cannot read {token:?}: {problem}", path.display())]
+    Syntax { path: PathBuf, line: usize, token: String, problem: String },
+
+    #[error("cannot keep the rows in a temporary file in {}: {source}. Free space there, or choose another directory", directory.display())]
+    Cache { directory: PathBuf, source: std::io::Error },
+
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: std::io::Error },
 }

@@ -1,7 +1,7 @@
 //! The weights that predict, in the caller's coordinates.
 
 use crate::bank::{Grid, Kernel, Lanes, Shape, TILE, with_kernel};
-use crate::data::{BLOCK_ROWS, Block, Centres, LARGEST, Matrix, Rows};
+use crate::data::{BLOCK_ROWS, Block, Centres, Columns, Matrix, Rows};
 use crate::error::{Error, Result, require_length};
 use crate::simd::{Buffer, LANES, Real, reserve};
 
@@ -21,6 +21,22 @@ impl Weights {
             *score += sign * centres.columns.iter().map(term).sum::<f64>();
         }
         scores
+    }
+
+    /// Moves what is left of a tied intercept into the weights, with the least change to the scores.
+    pub fn absorb_intercepts(&mut self, columns: &Columns) {
+        let centres = columns.centres();
+        for lane in 0..self.grid.models {
+            let cells = centres.columns.iter().map(|&column| (column as usize, self.grid.cell(lane, column as usize)));
+            // In units of the centre, and with a floor for constant columns.
+            let room = |column: usize| (columns.moment(column) / columns.mean_weight() / centres.values[column].powi(2)).max(1e-20).recip();
+            let used: Vec<_> = cells.filter(|&(_, cell)| self.values[cell] != 0.0).collect();
+            let share = std::mem::take(&mut self.intercepts[lane]) / (1.0 + used.iter().map(|&(column, _)| room(column)).sum::<f64>());
+            for (column, cell) in used {
+                let moved = self.values[cell] + share * room(column) / centres.values[column];
+                self.values[cell] = if moved * self.values[cell] > 0.0 { moved } else { 0.0 };
+            }
+        }
     }
 }
 
@@ -43,8 +59,8 @@ impl Model {
     pub fn from_rows(shape: Shape, coefficients: &[f64], intercepts: &[f64]) -> Result<Self> {
         require_length("coef", coefficients.len(), shape.models.saturating_mul(shape.width))?;
         require_length("intercept", intercepts.len(), shape.models)?;
-        if let Some(value) = coefficients.iter().chain(intercepts).find(|value| !(-LARGEST..=LARGEST).contains(*value)) {
-            return Err(Error::Data(format!("coef and intercept must be finite and within ±1e100, but hold {value}")));
+        if let Some(value) = coefficients.iter().chain(intercepts).find(|value| !value.is_finite()) {
+            return Err(Error::Data(format!("coef and intercept must be finite, but hold {value}")));
         }
         let mut model = Self::zeros(shape)?;
         for Weights { grid, values, intercepts: own } in &mut model.panels {

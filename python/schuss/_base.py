@@ -1,7 +1,6 @@
 """What the estimators share: checking a call's inputs, and handing them to the core."""
 
 import inspect
-import json
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -10,7 +9,6 @@ from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from joblib import cpu_count
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
@@ -59,6 +57,19 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def to_sklearn(self) -> Any:
+        """Convert to a fitted scikit-learn estimator that makes the same predictions.
+
+        Returns
+        -------
+        estimator
+            The estimator of the same name where it has this model; otherwise `LogisticRegression`,
+            `TweedieRegressor`, `QuantileRegressor`, or one of them for each column of y.
+        """
+        from schuss.interop import to_sklearn
+
+        return to_sklearn(self)
 
     def _discover(self, y: Input) -> tuple[Targets, Any]:
         """Return what kind of target y is, and y encoded as that."""
@@ -109,7 +120,7 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
         validation: tuple[Input, Input, Input] = (None, None, None),
         **overrides: Any,
     ) -> Self:
-        previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
+        previous = self._warm_model()
         rows = as_rows(X) if previous is None else self._rows_for(previous, X)
         targets, encoded = self._discover(y)
         params = self._params(targets, **overrides)
@@ -130,6 +141,9 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
             self._adopt(wrap(Learner.fit(params, targets.kind, data, held, weights, observer)))
         return self
 
+    def _warm_model(self) -> Fitted | None:
+        return self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
+
     def _start(self, targets: Targets, columns: int, start: tuple[Input, Input], previous: Fitted | None) -> tuple[Floats, Floats] | None:
         """Return the weights to start from: those given, or else those of a warm start."""
         coef, intercept = start
@@ -147,57 +161,6 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
         for message, about_convergence in fitted.core.warnings:
             warnings.warn(message, ConvergenceWarning if about_convergence else UserWarning, stacklevel=5)
         vars(self).update(_fitted=fitted, _edits=None)
-
-
-class BaseStreamingSGD(BaseSGD):
-    """A linear model that can also be trained a batch at a time."""
-
-    def _partial_fit(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None = None) -> Self:
-        """Train on one batch. `targets` is for the first, where y alone doesn't tell."""
-        fitted = self._fitted
-        if fitted is None or self._edits:
-            if not self.__sklearn_is_fitted__():
-                return self._first_batch(X, y, sample_weight, targets)
-            fitted = self._model()
-        rows = self._rows_for(fitted, X, allow_empty=True)
-        if fitted.settings != self._settings():
-            self._send_params(fitted)
-        weights = None if sample_weight is None else as_weights(sample_weight, rows.shape[0])
-        if isinstance(fitted.targets, Classes) and fitted.targets.growing:
-            encoded = fitted.targets.encode_known(y)
-            if encoded is None:
-                return self._add_classes(fitted, fitted.targets, rows, y, weights)
-            fitted.core.partial_fit((rows, encoded, weights))
-        else:
-            fitted.core.partial_fit((rows, fitted.targets.encode(y), weights))
-        return self
-
-    def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:
-        rows = as_rows(X, allow_empty=True)
-        if rows.shape[0] == 0:
-            return self
-        targets = targets or self._discover(y)[0]
-        core = Learner(self._params(targets), targets.kind, rows.shape[1], sp.issparse(rows))
-        core.partial_fit((rows, targets.encode(y), as_weights(sample_weight, rows.shape[0])))
-        if core.steps:
-            self._adopt(Fitted(core, targets, feature_names(X), rows.dtype == np.float32, settings=self._settings()))
-        return self
-
-    def _add_classes(self, old: Fitted, known: Classes, rows: Any, y: Input, weights: Floats | None) -> Self:
-        targets = known.including(y)
-        core = old.core.with_classes(targets.encode(known.classes).tolist(), len(targets.classes))
-        fitted = Fitted(core, targets, old.feature_names, old.single, old.sparse)
-        self._send_params(fitted)
-        core.partial_fit((rows, targets.encode(y), weights))
-        if core.steps > old.core.steps:
-            self._adopt(fitted)
-        return self
-
-    def _send_params(self, fitted: Fitted) -> None:
-        """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
-        seed = self.random_state if isinstance(self.random_state, Integral) else json.loads(fitted.core.params)["random_state"]
-        fitted.core.set_params(self._params(fitted.targets, random_state=seed))
-        fitted.settings = self._settings()
 
 
 def _match_names(estimator: BaseSGD, fitted: Fitted, X: Input) -> None:

@@ -113,6 +113,13 @@ coef_init, intercept_init : array-like, default=None
     The weights to start from, in the shapes of `coef_` and `intercept_`.
 X_val, y_val, sample_weight_val : default=None
     Rows to score after each epoch, for `history_` and `early_stopping`.""",
+    "file": """\
+path : str or path-like
+    A plain file, or one compressed with gzip or bzip2.
+n_features : int, default=None
+    The width. None is one more than the largest column.
+one_based : bool, default=False
+    Whether to subtract one from each index. Otherwise a column's number is its index as written.""",
     "self": """\
 Returns
 -------

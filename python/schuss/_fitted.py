@@ -80,7 +80,7 @@ class learned(Generic[T]):
         return self.read(estimator, estimator._fitted)
 
     def __set__(self, estimator: "FittedAttributes", value: Any) -> None:
-        if self.name in ("coef_", "intercept_", "offset_", "classes_", "feature_names_in_"):
+        if value is not None and self.name in ("coef_", "intercept_", "offset_", "classes_", "feature_names_in_"):
             value = frozen(value.tocsr(copy=True) if sp.issparse(value) else np.array(value))
         estimator._edits = {**(estimator._edits or {}), self.name: value}
 

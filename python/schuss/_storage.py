@@ -8,7 +8,7 @@ import numpy as np
 
 from schuss._core import Learner
 from schuss._fitted import Fitted, FittedAttributes
-from schuss._targets import Classes, Labels, Novelty, Targets, Values
+from schuss._targets import Classes, of_kind
 from schuss._types import Array
 
 _ESTIMATORS = {"classification": "SGDClassifier", "regression": "SGDRegressor", "one_class": "SGDOneClassSVM"}
@@ -60,12 +60,7 @@ class Storable(FittedAttributes):
             self._restore(core, json.loads(notes)["python"], classes, names)
 
     def _restore(self, core: Learner, flags: dict[str, Any], classes: Any, names: Any) -> Self:
-        kind, count = core.kind
-        targets: Targets
-        if kind == "classes":
-            targets = Classes(np.arange(count) if classes is None else np.array(classes), flags.get("growing", False))
-        else:
-            targets = Novelty() if kind == "novelty" else Values(count) if kind == "values" else Labels(count)
+        targets = of_kind(core.kind, classes, flags.get("growing", False))
         names = None if names is None else np.array(names, object)
         self._fitted = Fitted(core, targets, names, flags.get("single", False), flags.get("sparse", False))
         return self

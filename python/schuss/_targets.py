@@ -93,6 +93,9 @@ class Classes:
     classes: Array
     growing: bool = False
 
+    def __post_init__(self) -> None:
+        self.classes.flags.writeable = False
+
     @property
     def kind(self) -> tuple[str, int]:
         return "classes", len(self.classes)
@@ -148,6 +151,14 @@ class Classes:
 
 
 Targets: TypeAlias = Novelty | Values | Labels | Classes
+
+
+def of_kind(kind: tuple[str, int], classes: Input = None, growing: bool = False) -> Targets:
+    """Return the targets that the core calls `kind`."""
+    name, count = kind
+    if name == "classes":
+        return Classes(np.arange(count) if classes is None else np.array(classes), growing)
+    return Novelty() if name == "novelty" else Values(count) if name == "values" else Labels(count)
 
 
 def find_classes(y: Array) -> tuple[Array, Array]:

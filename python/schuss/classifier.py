@@ -8,7 +8,8 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from schuss._base import LOG_PROBABILITY, PROBABILITY, SCORE, VALUE, BaseSGD, BaseStreamingSGD
+from schuss._base import LOG_PROBABILITY, PROBABILITY, SCORE, VALUE, BaseSGD
+from schuss._streaming import BaseStreamingSGD
 from schuss._docs import shared
 from schuss._fitted import Fitted, learned
 from schuss._targets import Classes, Labels, Targets, as_target, find_classes

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.callback import with_callbacks
 
-from schuss._base import SCORE, VALUE, BaseStreamingSGD
+from schuss._base import SCORE, VALUE
+from schuss._streaming import BaseStreamingSGD
 from schuss._docs import shared
 from schuss._fitted import Fitted, frozen, learned
 from schuss._inputs import as_floats

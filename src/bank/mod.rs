@@ -94,6 +94,7 @@ pub struct Search {
     /// The number of training rows; 0 in a stream.
     pub rows: usize,
     pub may_remember: bool,
+    pub shared: bool,
     pub next_inertia: f64,
     pub largest_inertia: f64,
     pub previous: f64,
@@ -104,13 +105,15 @@ pub struct Search {
 pub struct Bank {
     pub panels: Vec<Panel>,
     pub pace: Pace,
+    /// The sum of the models' objectives in the last epoch that the bank trained in.
+    pub objective: f64,
 }
 
 impl Bank {
     pub fn new(panels: Vec<Panel>, paced: bool) -> Result<Self> {
         let length = if paced { padded(panels[0].grid.width) } else { 0 };
         let pace = Pace { dial: Dial::default(), columns: [Buffer::zeros(length)?, Buffer::zeros(length)?] };
-        Ok(Self { panels, pace })
+        Ok(Self { panels, pace, objective: 0.0 })
     }
 
     pub fn is_live(&self) -> bool {

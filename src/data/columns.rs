@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Batch, Block, Centres};
 use crate::bank::{Cursor, Kernel, Span, with_kernel};
 use crate::error::Result;
-use crate::simd::{Buffer, Real, padded};
+use crate::simd::{Buffer, padded};
 
 /// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
 /// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
@@ -18,9 +18,10 @@ pub struct Tally {
     pub rows: u64,
     pub entries: u64,
     pub weight: f64,
+    pub squared_weight: f64,
     /// Whether any of them was dense. Until then, passes over the columns visit only those seen.
     pub dense: bool,
-    /// Whether columns are centred at all, which takes an intercept.
+    /// Whether columns are centred at all, which takes an intercept, or one that is tied to the weights.
     pub centring: bool,
 }
 
@@ -62,6 +63,12 @@ impl Columns {
 
     pub fn mean_weight(&self) -> f64 {
         if self.tally.rows == 0 { 1.0 } else { self.tally.weight / self.tally.rows as f64 }
+    }
+
+    /// The mean square of the weights over the square of their mean: 1 if they are all the same.
+    pub fn unevenness(&self) -> f64 {
+        let Tally { rows, weight, squared_weight, .. } = self.tally;
+        (squared_weight / weight * (rows as f64 / weight)).max(1.0).min(rows.max(1) as f64)
     }
 
     /// The weighted mean of a column.
@@ -123,6 +130,7 @@ impl Columns {
                     at.add(squares, weight, value * value);
                 });
                 self.tally.weight += weight;
+                self.tally.squared_weight += weight * weight;
             }
         });
         self.tally.rows += block.len() as u64;
@@ -132,7 +140,7 @@ impl Columns {
 
     /// Moves the centres to the means. Returns how far, for each column of [`Self::span`], if at all.
     pub fn recentre(&mut self) -> Vec<f64> {
-        let Tally { weight, dense, centring, rows, entries } = self.tally;
+        let Tally { weight, dense, centring, rows, entries, .. } = self.tally;
         if weight == 0.0 || !centring {
             return Vec::new();
         }
@@ -144,12 +152,27 @@ impl Columns {
             let (mean, variance) = (centres[column] + offset, squares[column] / weight - offset * offset);
             let centre = if dense || mean * mean > worth * variance { mean } else { 0.0 };
             let shift = centre - std::mem::replace(&mut centres[column], centre);
-            squares[column] = Real::max(squares[column] + shift * (weight * shift - 2.0 * sums[column]), 0.0);
-            sums[column] -= weight * shift;
+            move_moments(shift, weight, &mut sums[column], &mut squares[column]);
             shift
         });
         self.list_centred();
         shifts
+    }
+
+    /// Keeps only the centres.
+    pub fn forget_rows(&mut self) {
+        self.planes[1..].iter_mut().for_each(|plane| plane.fill(0.0));
+        (self.tally, self.seen) = (Tally { centring: self.tally.centring, ..Tally::default() }, Vec::new());
+    }
+
+    /// Moves the centres to zero for good.
+    pub fn stop_centring(&mut self) {
+        let [centres, sums, squares, _] = &mut self.planes;
+        for column in std::mem::take(&mut self.centred).into_iter().map(|column| column as usize) {
+            let shift = -std::mem::take(&mut centres[column]);
+            move_moments(shift, self.tally.weight, &mut sums[column], &mut squares[column]);
+        }
+        self.tally.centring = false;
     }
 
     /// Derives the list of centred columns from the centres.
@@ -167,4 +190,10 @@ impl Columns {
             self.seen.sort_unstable();
         }
     }
+}
+
+/// Restates the sums of a column, of total weight `weight`, about a centre that has moved by `shift`.
+fn move_moments(shift: f64, weight: f64, sum: &mut f64, squares: &mut f64) {
+    *squares = f64::max(*squares + shift * (weight * shift - 2.0 * *sum), 0.0);
+    *sum -= weight * shift;
 }

@@ -66,7 +66,7 @@ impl CrossValidation<'_> {
         let fitting = |cells: u128| usize::try_from(GROUP_CELLS / cells).unwrap_or(usize::MAX).max(1);
         // A vector's lanes cost the same full or empty, so a group has at least that many models.
         let folds_per_group = fitting((models * width) as u128).max(LANES / models).min(u64::BITS as usize);
-        let mut columns = first.new_columns()?;
+        let mut columns = first.columns_for_fit(None)?;
 
         for (group, folds) in self.training_rows.chunks(folds_per_group).enumerate() {
             let (members, factors) = memberships(data, &source.rows, folds)?;

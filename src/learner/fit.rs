@@ -8,10 +8,11 @@ use super::{Learner, Memo, Origin, Setup, diagnosis};
 use crate::bank::Standing;
 use crate::data::{Centres, Dataset, Examples, Outputs, Rows};
 use crate::error::{Error, Result};
+use crate::io::Stored;
 use crate::model::Model;
 use crate::rules::{Patience, Verdict};
 use crate::simd::LANES;
-use crate::train::{InMemory, Plan, Source, Trainer, hold_out};
+use crate::train::{InMemory, Order, Plan, Source, Trainer, hold_out};
 use crate::{Epoch, Loss, Monitor, Params, Penalty, Schedule, Solver, Task, Warning};
 
 /// Fewer rows than this give no column statistics worth having.
@@ -58,10 +59,22 @@ impl Learner {
         Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
     }
 
-    pub(super) fn fit_sources(setup: Setup, mut memo: Memo, sources: Sources, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<Self> {
+    /// [`Self::fit`] on rows that are kept on disk.
+    pub(crate) fn fit_stored(params: &Params, training: &mut Stored, validation: Option<&mut Stored>, totals: Totals, options: FitOptions) -> Result<Self> {
+        let setup = Setup::with_classes(params, training.schema.width, training.schema.outputs, training.schema.sparse)?;
+        if matches!(params.loss, Loss::Tweedie { .. }) {
+            training.pass(Order::AsGiven, &mut |examples, _| examples.data.check_domain(&params.loss))?;
+        }
+        let start = options.start.map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts)).transpose()?;
+        let sources = Sources { training, validation: validation.map(|rows| rows as _), rows_per_epoch: totals.rows as usize };
+        let memo = Memo { totals: if depends_on_rows(params) { totals } else { Totals::default() }, ..Memo::new(params.random_state) };
+        Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
+    }
+
+    fn fit_sources(setup: Setup, mut memo: Memo, sources: Sources, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<Self> {
         let Sources { training, validation, rows_per_epoch } = sources;
         let (params, mut generator) = (setup.training_params(), memo.generator.clone());
-        let mut trainer = setup.new_trainer(setup.new_columns()?)?;
+        let mut trainer = setup.new_trainer(setup.columns_for_fit(start)?)?;
         memo.origin = Origin::Trained;
         let mut umpire = Umpire { setup: &setup, memo, validation, rows_per_epoch, best: None, record: (f64::MAX, 0.0), since: Instant::now() };
         let plan = Plan { params: &params, start, generator: &mut generator, monitor };
@@ -94,11 +107,16 @@ impl Learner {
 
 impl Setup {
     pub(super) fn for_fit(params: &Params, data: &Dataset) -> Result<Self> {
-        if data.outputs() == Outputs::Classes(1) {
+        data.check_domain(&params.loss)?;
+        Self::with_classes(params, data.x.columns(), data.outputs(), data.x.is_sparse())
+    }
+
+    /// A stream may begin with one class, but a fit that has no more can't mean anything.
+    fn with_classes(params: &Params, width: usize, outputs: Outputs, sparse: bool) -> Result<Self> {
+        if outputs == Outputs::Classes(1) {
             return Err(Error::Data("the number of classes has to be greater than one, but y has 1 class".to_owned()));
         }
-        data.check_domain(&params.loss)?;
-        Self::new(params, data.x.columns(), data.outputs(), data.x.is_sparse())
+        Self::new(params, width, outputs, sparse)
     }
 
     /// Refuses rows that don't fit this model.
@@ -137,7 +155,7 @@ fn suits_optimal(params: &Params, InMemory { examples, rows }: &InMemory) -> Res
     Ok((0.5..=2.0).contains(&(squares / rows.len() as f64)))
 }
 
-pub(super) struct Sources<'a> {
+struct Sources<'a> {
     pub training: &'a mut dyn Source,
     pub validation: Option<&'a mut dyn Source>,
     /// Held-out rows included.

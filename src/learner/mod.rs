@@ -1,6 +1,7 @@
 //! The model with its training state, behind every estimator.
 
 mod boundary;
+mod consensus;
 mod cross_validation;
 mod diagnosis;
 mod file;
@@ -12,6 +13,8 @@ mod weighing;
 
 use std::sync::{PoisonError, RwLock};
 
+pub use consensus::Consensus;
+pub(crate) use weighing::Totals;
 pub use cross_validation::CrossValidation;
 pub use file::Notes;
 pub use fit::FitOptions;
@@ -24,7 +27,7 @@ use crate::error::{Error, Result, require_length};
 use crate::model::Model;
 use crate::rules;
 use crate::train::{Generator, Trainer, seeded};
-use crate::{ClassWeight, Epoch, Loss, Params, Schedule, Task, Warning};
+use crate::{ClassWeight, Epoch, Loss, Params, Schedule, Solver, Task, Warning};
 
 /// Weights given without data are laid out for sparse rows from this width on.
 const LIKELY_SPARSE_FROM: usize = 10_000;
@@ -98,6 +101,9 @@ struct Served {
 impl Setup {
     fn new(params: &Params, width: usize, outputs: Outputs, sparse: bool) -> Result<Self> {
         params.check()?;
+        if width == 0 {
+            return Err(Error::Data("X has no columns, but at least 1 is needed".to_owned()));
+        }
         let params = params.clone();
         match (params.task, outputs) {
             (Task::Classification, Outputs::Classes(count @ 1..)) => {
@@ -134,6 +140,14 @@ impl Setup {
 
     fn new_columns(&self) -> Result<Columns> {
         Columns::new(self.shape.width, self.is_scale_free(), self.params.fit_intercept)
+    }
+
+    /// Columns for a fit. It can centre them even without an intercept, unless one is given to keep.
+    fn columns_for_fit(&self, start: Option<&Model>) -> Result<Columns> {
+        let (mut columns, params) = (self.new_columns()?, &self.params);
+        let may_tie = params.solver == Solver::Sgd && params.task != Task::OneClass;
+        columns.tally.centring |= may_tie && start.is_none_or(|model| model.intercepts().iter().all(|&b| b == 0.0));
+        Ok(columns)
     }
 
     fn new_trainer(&self, columns: Columns) -> Result<Trainer> {
@@ -181,7 +195,7 @@ impl Learner {
     /// A resting learner with other weights, and this one's step count and column statistics.
     fn successor(&self, model: Model, setup: Setup, origin: Origin) -> Result<Self> {
         let mut next = Self::resting(model, setup, Memo { origin, reference_loss: 0.0, ..self.memo.clone() });
-        if next.setup.is_scale_free() && self.trainer.columns.tally.centring == next.setup.params.fit_intercept {
+        if next.setup.is_scale_free() && (self.params().fit_intercept || !next.params().fit_intercept) {
             next.trainer.columns = self.trainer.columns.try_clone()?;
         }
         Ok(next)

@@ -57,7 +57,11 @@ impl Learner {
     /// A copy of a resting learner that is ready to train on `rows`.
     fn woken(&self, examples: Examples, rows: Rows) -> Result<Self> {
         let (setup, Memo { steps, origin, .. }) = (&self.setup, self.memo.clone());
-        let columns = if self.trainer.columns.is_kept() { self.trainer.columns.try_clone()? } else { setup.new_columns()? };
+        let mut columns = if self.trainer.columns.is_kept() { self.trainer.columns.try_clone()? } else { setup.new_columns()? };
+        if !setup.params.fit_intercept {
+            // Only `fit` ties an intercept to the weights.
+            columns.stop_centring();
+        }
         let mut trainer = setup.new_trainer(columns)?;
         trainer.first_look(examples, rows)?;
         trainer.clock = if setup.is_scale_free() { trainer.columns.tally.rows } else { steps };

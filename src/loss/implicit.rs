@@ -14,6 +14,8 @@ pub struct Pull<R> {
     pub reach: R,
     /// The pull that the row already exerts, from an earlier visit.
     pub previous: R,
+    /// Under softmax, what makes the row's pulls on all the classes sum to zero.
+    pub balance: f64,
 }
 
 impl Loss {
@@ -23,7 +25,7 @@ impl Loss {
     /// with a curvature that errs on the safe side, which has the same fixed point.
     #[inline(always)]
     pub(crate) fn implicit_pull<R: Real>(&self, pull: Pull<R>, at: Evaluation<R>) -> R {
-        let Pull { y, score, weight, reach, previous } = pull;
+        let Pull { y, score, weight, reach, previous, balance } = pull;
         let residual = reach.mul_add(previous, y) - score;
         let missing = -weight * at.derivative - previous;
         // The pull per unit of residual for a parabola of curvature 1, and of 2.
@@ -40,30 +42,57 @@ impl Loss {
             Self::EpsilonInsensitive { epsilon } => (residual.shrink(epsilon) * reach.recip()).clamp(-weight, weight),
             Self::SquaredEpsilonInsensitive { epsilon } => residual.shrink(epsilon) * steep,
             Self::Quantile { quantile } => (residual * reach.recip()).clamp(weight * (quantile - 1.0), weight * quantile),
-            Self::LogLoss | Self::Softmax => {
+            Self::Softmax => {
+ let (change, give) = pull.softmax_terms(at);
+ give.mul_add(balance, previous + change)
+ }
+ Self::LogLoss => {
                 // The largest curvature σ(1 − σ) between the error as it is and as the row remembers it.
                 let (now, then) = (at.derivative.abs(), previous.abs() / weight.max(f64::MIN_POSITIVE));
                 let error = y.splat(0.5).clamp(now.min(then), now.max(then));
-                // Under softmax the other classes move too, the opposite way.
-                let rivals = if matches!(self, Self::Softmax) { 2.0 } else { 1.0 };
-                previous + missing / (error * (weight * reach * rivals)).mul_add(-error + 1.0, 1.0)
+                let mut curvature = error * (-error + 1.0);
+                if previous.nonzero() != 0 {
+                    // A pull that is letting go would linger under that bound, and push the model too far.
+                    // The secant between the two errors is enough, since σ flattens on the way to `now`.
+                    let secant = (then - now) / y.mul_add(score, logit(then)).max(1e-9);
+                    curvature = secant.clamp(now * (-now + 1.0), curvature).when(now.lt(then), curvature);
+                }
+                previous + missing / curvature.mul_add(weight * reach, 1.0)
             }
             Self::Tweedie { power } => {
-                // The curvature is exponential in the score, so it is trusted over one unit only.
-                let (_, expected, observed) = tweedie(power, y, score);
-                let change = missing / (weight * reach).mul_add(expected.max(observed), 1.0);
+                // The expected curvature, since one that depended on y would bias the steps. It is exponential
+                // in the score, so it is trusted over one unit only.
+                let change = missing / (weight * reach).mul_add(tweedie(power, y, score).1, 1.0);
                 previous + change.clamp(-reach.recip(), reach.recip())
             }
             Self::Custom(ref loss) => y.each_lane(|lane| {
                 let [y, score, weight, reach, previous] = [y, score, weight, reach, previous].map(|v| v.lane(lane));
-                bisect(loss.as_ref(), Pull { y, score, weight, reach, previous })
+                bisect(loss.as_ref(), Pull { y, score, weight, reach, previous, balance })
             }),
         }
     }
 }
 
+impl<R: Real> Pull<R> {
+    /// A Newton step for softmax changes each class's pull by `change + give · balance`. The score is a log probability.
+    #[inline(always)]
+    pub fn softmax_terms(self, at: Evaluation<R>) -> (R, R) {
+        let (now, then) = (self.score.exp(), self.y.max(0.0) - self.previous / self.weight.max(f64::MIN_POSITIVE));
+        // The slope of `exp` between the probability as it is and as the row remembers it, or here if that is more.
+        let secant = (then - now) / (then.max(1e-300).ln() - self.score).max(1e-9);
+        let stiffness = secant.min(then).max(now) * (self.weight * self.reach);
+        let damping = (stiffness + 1.0).recip();
+        ((-self.weight * at.derivative - self.previous) * damping, stiffness * damping)
+    }
+}
+
+#[inline(always)]
+fn logit<R: Real>(probability: R) -> R {
+    (probability.max(1e-300) / (-probability + 1.0).max(1e-300)).ln()
+}
+
 /// For a convex loss the answer lies between no step and the explicit step.
-fn bisect(loss: &dyn LossFunction, Pull { y, score, weight, reach, previous }: Pull<f64>) -> f64 {
+fn bisect(loss: &dyn LossFunction, Pull { y, score, weight, reach, previous, .. }: Pull<f64>) -> f64 {
     let missing = |change: f64| -weight * loss.derivative(y, score + reach * change) - (previous + change);
     let explicit = missing(0.0);
     let (mut short, mut long) = (0.0, explicit);

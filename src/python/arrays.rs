@@ -150,6 +150,16 @@ pub fn outputs(kind: &str, count: usize) -> Outputs {
     }
 }
 
+/// The inverse of [`outputs`].
+pub fn kind(outputs: Outputs) -> (&'static str, usize) {
+    match outputs {
+        Outputs::Novelty => ("novelty", 1),
+        Outputs::Classes(count) => ("classes", count),
+        Outputs::Labels(count) => ("labels", count),
+        Outputs::Values(count) => ("values", count),
+    }
+}
+
 enum Answers<'py> {
     None,
     Classes(Flat<'py, u32>, usize),

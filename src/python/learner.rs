@@ -9,7 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use super::arrays::{Data, Features, Flat, Triple, outputs};
+use super::arrays::{Data, Features, Flat, Triple, kind, outputs};
 use super::params::PyParams;
 use super::watcher::Watcher;
 use super::{detached, guarded};
@@ -32,9 +32,9 @@ pub struct PyLearner {
     columns: usize,
 }
 
-type Weights<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
+pub type Weights<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
 
-fn borrow_weights<'py>((coefficients, intercepts): &Weights<'py>) -> PyResult<[Flat<'py, f64>; 2]> {
+pub fn borrow_weights<'py>((coefficients, intercepts): &Weights<'py>) -> PyResult<[Flat<'py, f64>; 2]> {
     Ok([Flat::require(coefficients, 2)?, Flat::require(intercepts, 1)?])
 }
 
@@ -203,12 +203,7 @@ impl PyLearner {
 
     #[getter]
     fn kind(&self) -> (&'static str, usize) {
-        match self.outputs {
-            Outputs::Novelty => ("novelty", 1),
-            Outputs::Classes(count) => ("classes", count),
-            Outputs::Labels(count) => ("labels", count),
-            Outputs::Values(count) => ("values", count),
-        }
+        kind(self.outputs)
     }
 
     #[getter]

@@ -4,6 +4,7 @@ mod arrays;
 mod labels;
 mod learner;
 mod params;
+mod streams;
 mod watcher;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,6 +24,7 @@ impl From<Error> for PyErr {
                 Some(errno) => PyOSError::new_err((errno, source.to_string(), path.into_os_string())),
                 None => PyOSError::new_err(format!("{}: {source}", path.display())),
             },
+            Error::Cache { ref source, .. } => PyOSError::new_err((source.raw_os_error(), error.to_string())),
             _ => PyValueError::new_err(error.to_string()),
         }
     }
@@ -42,11 +44,13 @@ fn detached<T: Send>(py: Python, work: impl FnOnce() -> crate::Result<T> + Send)
     guarded(|| Ok(py.detach(work)?))
 }
 
+/// Return the instruction sets of this processor, fastest first. The first is the one in use.
 #[pyfunction]
 fn simd_levels() -> Vec<&'static str> {
     crate::simd_levels()
 }
 
+/// Make the whole process use one of `simd_levels()`, for tests and benchmarks.
 #[pyfunction]
 fn set_simd_level(level: &str) -> PyResult<()> {
     Ok(crate::set_simd_level(level)?)
@@ -55,6 +59,10 @@ fn set_simd_level(level: &str) -> PyResult<()> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "the name is Python's")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
     use super::arrays::is_readable;
     #[pymodule_export]
     use super::labels::{factorize, look_up};
@@ -62,6 +70,8 @@ mod _core {
     use super::learner::{PyLearner, cross_validate};
     #[pymodule_export]
     use super::params::{PyParams, loss_values, penalty_values};
+    #[pymodule_export]
+    use super::streams::{PyConsensus, PyReader, PySpool};
     #[pymodule_export]
     use super::{set_simd_level, simd_levels};
 }

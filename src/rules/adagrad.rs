@@ -91,6 +91,10 @@ impl Rule for AdaGrad {
 
     fn import(&self, bank: &mut Bank, _: &Columns, weights: &[Weights], _: u64) {
         sweep::encode(bank, weights, 1.0, 0.0);
+        // With no past, a faint first gradient would make the step so large that the penalty wiped the weight out.
+        for Panel { planes: [weights, squares, _], .. } in &mut bank.panels {
+            squares.iter_mut().zip(&**weights).filter(|pair| *pair.1 != 0.0).for_each(|(sum, _)| *sum = 1.0);
+        }
     }
 
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {

@@ -16,7 +16,6 @@ use super::{EpochEnd, Outlook, Rule, Scratch, Shared, Verdict, Visit};
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
 use crate::error::{Error, Result};
-use crate::loss::Pull;
 use crate::model::Weights;
 use crate::simd::Real;
 use crate::{Params, Solver};
@@ -35,6 +34,8 @@ impl AverageGradient {
 }
 
 impl Step for AverageGradient {
+    const PULLS: bool = true;
+
     #[inline(always)]
     fn weight<K: Kernel>(&self, _: K, (panel, _): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
         let weights = &*panel.planes[0];
@@ -44,10 +45,8 @@ impl Step for AverageGradient {
 
     #[inline(always)]
     fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
-        let (Outcome { y, weight, score, loss }, dial) = (outcome, &turn.shared.pace.dial);
-        let previous = score.nth(&panel.pulls, turn.id());
-        let reach = kernel.splat(turn.prepared() + dial.intercept_rate + FLOOR);
-        let pull = self.params.loss.implicit_pull(Pull { y, score, weight, reach, previous }, loss);
+        let (dial, request) = (&turn.shared.pace.dial, turn.pull(panel, outcome));
+        let (pull, previous) = (self.params.loss.implicit_pull(request, outcome.loss), request.previous);
         pull.set_nth(&mut panel.pulls, turn.id());
 
         let to_mean = (pull - previous) * dial.horizon.recip();

@@ -44,6 +44,8 @@ pub struct Outlook {
     /// The number of rows of the matrix, if the same ones come back each epoch and can be remembered.
     pub numbered_rows: Option<usize>,
     pub warm: bool,
+    /// Whether shards will train the bank, each remembering its own rows.
+    pub shared: bool,
 }
 
 /// An epoch of `fit` that has just ended.
@@ -97,6 +99,11 @@ pub trait Rule: Send + Sync {
         Ok(())
     }
 
+    /// How far the epoch so far has moved the weights, squared, in the rule's own metric.
+    fn stretch(&self, _bank: &Bank, _columns: &Columns) -> f64 {
+        0.0
+    }
+
     /// The length of the round that starts after `clock` rows, for a rule that has rounds.
     fn round_length(&self, _columns: &Columns, _clock: u64, _online: bool) -> Option<u64> {
         None
@@ -148,4 +155,10 @@ pub fn share_state((old, old_schedule): (&Params, Schedule), (new, new_schedule)
             Schedule::Ftrl => old.eta() == new.eta(),
             _ => true,
         }
+}
+
+/// Whether a model without an intercept is being trained on centred columns. The intercept that it needs
+/// there is tied to its weights, so that the score of the origin stays zero.
+pub fn ties_intercept(params: &Params, columns: &Columns) -> bool {
+    !params.fit_intercept && !columns.centres().columns.is_empty()
 }

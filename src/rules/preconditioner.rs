@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::simd::Real;
 
 /// The least stiffness of a column. Its inverse is finite, and times a constant column's zero is zero.
-pub const FLOOR: f64 = 1e-250;
+pub const FLOOR: f64 = 1e-200;
 
 /// The pulls that leave a weight at exactly zero.
 #[derive(Clone, Copy)]

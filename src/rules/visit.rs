@@ -7,11 +7,12 @@
 
 use std::ops::Range;
 
+use super::preconditioner::FLOOR;
 use super::{Rule, Shared};
 use crate::Loss;
 use crate::bank::{Cursor, Kernel, Layout, Panel, Registers, Span, TILE, with_kernel};
 use crate::data::{BLOCK_ROWS, Batch, Block, Row};
-use crate::loss::Evaluation;
+use crate::loss::{Evaluation, Pull};
 use crate::simd::{Buffer, LANES, Real, Simd, prefetch, splat, vectorized};
 
 /// Some rows of a staged batch.
@@ -51,6 +52,8 @@ pub struct Turn<'a> {
     /// constants, and the compiler drops all that they rule out.
     pub loss: &'a Loss,
     pub plain: bool,
+    /// The row's [`Pull::balance`].
+    pub balance: f64,
 }
 
 impl<'a> Turn<'a> {
@@ -63,6 +66,14 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub fn id(self) -> usize {
         self.block.ids()[self.position] as usize
+    }
+
+    /// The row as a [`Pull`] on a panel, where [`Scratch::by_row`] holds `xᵀDx`.
+    #[inline(always)]
+    pub fn pull<R: Real>(self, panel: &Panel, Outcome { y, weight, score, .. }: Outcome<R>) -> Pull<R> {
+        let previous = if panel.pulls.is_empty() { y.splat(0.0) } else { y.nth(&panel.pulls, self.id()) };
+        let reach = y.splat(self.prepared() + (self.shared.pace.dial.intercept_rate + FLOOR));
+        Pull { y, score, weight, reach, previous, balance: self.balance }
     }
 
     /// The row's entry in [`Scratch::by_row`].
@@ -98,6 +109,8 @@ pub type State<'a, K> = (&'a Panel, &'a Registers<<K as Kernel>::Lanes>);
 pub trait Step: Rule {
     /// Whether steps can be [`Addition`]s. Otherwise `learn` always changes the planes itself.
     const ADDS_ROWS: bool = false;
+    /// Whether steps are implicit [`Pull`]s.
+    const PULLS: bool = false;
     /// Whether the first plane is read through [`Scratch::scaled`], rather than the row itself.
     const READS_SCALED: bool = false;
 
@@ -187,7 +200,7 @@ fn tile_overlaps<S: Simd>(simd: S, added: [&[f64]; TILE], read: [&[f64]; TILE]) 
 #[inline(always)]
 fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: &Visit, scratch: &mut Scratch) {
     let (loss, mut scores) = (&rule.params().loss, [0.0; BLOCK_ROWS]);
-    let turn = Turn { block: &visit.batch.block, position: 0, step: visit.clock + 1, scratch, shared: visit.shared, loss, plain: false };
+    let turn = Turn { block: &visit.batch.block, position: 0, step: visit.clock + 1, scratch, shared: visit.shared, loss, plain: false, balance: 0.0 };
     let mut walk = Walk { kernel, rule, visit, origin: turn, scores: &mut scores };
     let Range { mut start, end } = visit.positions;
     // A single model has so little to do for a row that choosing among losses and options would be half of it.
@@ -204,6 +217,9 @@ fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: &Vi
         let stop = if walk.is_softmax() { start + 1 } else { end };
         if walk.is_softmax() {
             score_jointly(kernel, rule, panels, walk.turn(start));
+            if R::PULLS {
+                walk.origin.balance = balance_pulls(kernel, panels, visit.batch, walk.turn(start));
+            }
         }
         for panel in panels.iter_mut().filter(|panel| panel.is_live()) {
             walk.through(panel, start..stop);
@@ -321,6 +337,21 @@ fn score_jointly<K: Kernel>(kernel: K, rule: &impl Step, panels: &mut [Panel], t
     for panel in panels {
         (kernel.load(&panel.shares) - log_partition).store(&mut panel.shares);
     }
+}
+
+/// The multiplier with which the changes in a row's softmax pulls sum to zero. A shift common to all the classes
+/// changes no probability, so nothing else would hold it.
+#[inline(always)]
+fn balance_pulls<K: Kernel>(kernel: K, panels: &[Panel], batch: &Batch, turn: Turn) -> f64 {
+    let (mut changes, mut gives) = (kernel.splat(0.0), kernel.splat(0.0));
+    for panel in panels {
+        let (y, score) = (batch.targets(kernel, turn.position, panel), kernel.load(&panel.shares));
+        let weight = batch.model_weights(kernel, turn.position, panel) * kernel.load(&panel.registers.live);
+        let loss = Loss::Softmax.evaluate(y, score);
+        let (change, give) = turn.pull(panel, Outcome { y, weight, score, loss }).softmax_terms(loss);
+        (changes, gives) = (changes + change, gives + give);
+    }
+    -changes.sum() / gives.sum().max(FLOOR)
 }
 
 /// Adds the latest iterate to the average, with this `weight`.

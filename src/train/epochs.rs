@@ -28,7 +28,6 @@ impl Trainer {
         let Plan { params, start, generator, monitor } = plan;
         self.prepare(source, params, start, monitor)?;
         let (rows, numbered_rows) = (source.rows(), source.numbered_rows().unwrap_or(0));
-        let mut objectives = vec![0.0; self.units.len()];
         for number in 1..=params.max_iter {
             let order = match params.solver {
                 Solver::Sgd if params.shuffle => Order::Shuffled(generator),
@@ -42,26 +41,35 @@ impl Trainer {
 
             let tol = params.tol.filter(|_| !params.early_stopping);
             let epoch = EpochEnd { number, rows, numbered_rows, clock: self.clock, tol };
-            let mut step_size: f64 = 0.0;
-            for (Unit { rule, bank }, objective) in self.units.iter_mut().zip(&mut objectives) {
-                if bank.is_live() {
-                    let verdict = rule.end_epoch(bank, &self.columns, &epoch)?;
-                    (*objective, step_size) = (verdict.objective, step_size.max(verdict.step_size));
-                }
-            }
-            let objective: f64 = objectives.iter().sum();
-            if !objective.is_finite() || !self.panels().all(|panel| panel.registers.intercept.iter().all(|b| b.is_finite())) {
-                return Err(Error::Diverged { symptom: format!("the weights overflowed in epoch {number}") });
-            }
-            let ruling = referee(self, Verdict { objective, step_size }, monitor)?;
-            if ruling.is_break() || !self.units.iter().any(|unit| unit.bank.is_live()) {
+            let verdict = self.end_epoch(&epoch)?;
+            if referee(self, verdict, monitor)?.is_break() || !self.is_live() {
                 return Ok(true);
             }
-            for Unit { rule, bank } in self.units.iter_mut().filter(|unit| unit.bank.is_live() && number < params.max_iter) {
-                rule.next_epoch(bank, &self.columns, &epoch)?;
+            if number < params.max_iter {
+                self.next_epoch(&epoch)?;
             }
         }
         Ok(false)
+    }
+
+    pub fn end_epoch(&mut self, epoch: &EpochEnd) -> Result<Verdict> {
+        let mut total = Verdict { objective: 0.0, step_size: 0.0 };
+        for Unit { rule, bank } in &mut self.units {
+            if bank.is_live() {
+                let verdict = rule.end_epoch(bank, &self.columns, epoch)?;
+                (bank.objective, total.step_size) = (verdict.objective, total.step_size.max(verdict.step_size));
+            }
+            total.objective += bank.objective;
+        }
+        if total.objective.is_finite() && self.panels().all(|panel| panel.registers.intercept.iter().all(|b| b.is_finite())) {
+            return Ok(total);
+        }
+        Err(Error::Diverged { symptom: format!("the weights overflowed in epoch {}", epoch.number) })
+    }
+
+    pub fn next_epoch(&mut self, epoch: &EpochEnd) -> Result<()> {
+        let mut live = self.units.iter_mut().filter(|unit| unit.bank.is_live());
+        live.try_for_each(|Unit { rule, bank }| rule.next_epoch(bank, &self.columns, epoch))
     }
 
     fn prepare(&mut self, source: &mut dyn Source, params: &Params, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<()> {
@@ -77,7 +85,7 @@ impl Trainer {
             let rows = if params.loss.has_own_units() || params.task == crate::Task::Regression { CALIBRATION_ROWS } else { 1 };
             source.sample(rows, &mut |examples, rows| self.calibrate(params, examples, rows, start.is_none()))?;
         }
-        let outlook = Outlook { rows: source.rows(), numbered_rows: source.numbered_rows(), warm: start.is_some() };
+        let outlook = Outlook { rows: source.rows(), numbered_rows: source.numbered_rows(), warm: start.is_some(), shared: false };
         self.units.iter_mut().try_for_each(|Unit { rule, bank }| rule.start_fit(bank, &self.columns, &outlook))
     }
 }

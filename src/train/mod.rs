@@ -1,5 +1,6 @@
 //! Runs the rules over data: row order, rounds, epochs, threads, and undoing a batch that fails.
 
+mod calibration;
 mod epochs;
 mod order;
 mod pass;
@@ -10,18 +11,18 @@ mod undo;
 use std::sync::Arc;
 
 pub(crate) use epochs::Plan;
-pub(crate) use order::{Generator, Order, hold_out, seeded, shuffle};
+pub(crate) use order::{Generator, Order, below, hold_out, seeded, shuffle};
 pub(crate) use pass::Pass;
-pub(crate) use source::{InMemory, Source};
+pub(crate) use source::{InMemory, Source, Visitor};
 pub(crate) use undo::Undo;
 
 use crate::bank::{Bank, Grid, Layout, Panel, Shape, Span};
-use crate::data::{Batch, Centres, Columns, Examples, Outputs, Rows};
+use crate::data::{Centres, Columns, Examples, Outputs, Rows};
 use crate::error::Result;
 use crate::model::Model;
 use crate::rules::{self, Rule, Shared};
 use crate::simd::{LANES, reserve};
-use crate::{Params, Schedule, Task};
+use crate::{Params, Schedule};
 
 /// A bank with the rule that trains it.
 pub struct Unit {
@@ -61,6 +62,10 @@ impl Trainer {
         let bank = Bank::new(panels.collect::<Result<_>>()?, self.columns.is_kept())?;
         self.units.push(Unit { rule, bank });
         Ok(())
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.units.iter().any(|unit| unit.bank.is_live())
     }
 
     pub fn panels(&self) -> impl Iterator<Item = &Panel> {
@@ -114,39 +119,6 @@ impl Trainer {
         }
     }
 
-    /// Shows the scale-free rules the units of y: the loss's curvature on `rows` and, for a `cold` regression,
-    /// the mean target as the first intercept.
-    pub fn calibrate(&mut self, params: &Params, examples: Examples, mut rows: Rows, cold: bool) -> Result<()> {
-        if !self.columns.is_kept() || params.task == Task::OneClass {
-            return Ok(());
-        }
-        let mut samples = vec![Vec::new(); self.units.len()];
-        let mut batch = Batch::default();
-        while !rows.is_empty() {
-            batch.stage(examples, rows, usize::MAX, Centres::default())?;
-            for (sample, unit) in samples.iter_mut().zip(&self.units) {
-                let first = unit.bank.panels[0].grid.first;
-                sample.extend((0..batch.block.len()).map(|row| (batch.target(row, first), batch.weights[row])));
-            }
-            rows = rows.skip(batch.block.len());
-        }
-        for (sample, Unit { bank, .. }) in samples.iter().zip(&mut self.units) {
-            let total: f64 = sample.iter().map(|&(_, weight)| weight).sum();
-            let mean = sample.iter().map(|&(y, weight)| y * (weight / total)).sum();
-            let learns_mean = params.task == Task::Regression && params.fit_intercept;
-            let score = params.loss.link(mean).filter(|_| learns_mean).unwrap_or(0.0);
-            if cold {
-                bank.panels.iter_mut().for_each(|panel| panel.registers.intercept = [score; LANES]);
-            }
-            for &(y, weight) in sample {
-                let (numerator, denominator) = params.loss.curvature(y, params.loss.evaluate(y, score));
-                bank.panels[0].registers.bend[0] += weight * numerator;
-                bank.panels[0].registers.bend_basis[0] += weight * denominator;
-            }
-        }
-        Ok(())
-    }
-
     /// Brings `model` up to date: all of it, or its intercepts and the weights of `only` these columns.
     pub fn export(&self, only: Option<Span>, model: &mut Model) {
         let (centres, mut targets) = (self.columns.centres(), model.panels.iter_mut());
@@ -158,6 +130,9 @@ impl Trainer {
                     rule.export(panel, shared, Span::listed(self.columns.width, centres.columns), target);
                 }
                 target.intercepts = target.scores_at(centres, -1.0);
+                if rules::ties_intercept(rule.params(), &self.columns) {
+                    target.absorb_intercepts(&self.columns);
+                }
             }
         }
     }

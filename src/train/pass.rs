@@ -53,19 +53,24 @@ impl Trainer {
         Ok(())
     }
 
-    /// Adds `rows` to the statistics.
-    pub fn survey(&mut self, examples: Examples, mut rows: Rows, monitor: &mut dyn Monitor) -> Result<()> {
+    /// Adds `rows` to the statistics, choosing the centres if they are the first.
+    pub fn survey(&mut self, examples: Examples, rows: Rows, monitor: &mut dyn Monitor) -> Result<()> {
         // The first rows settle which columns of sparse data are centred; the sums then stay small.
-        const FIRST_ROWS: u64 = 64;
+        let first_rows = if self.columns.tally.rows == 0 { 64 } else { 0 };
         self.first_look(examples, rows)?;
+        if first_rows > 0 {
+            self.observe(examples, rows.take(first_rows), monitor)?;
+            self.columns.recentre();
+        }
+        self.observe(examples, rows.skip(first_rows), monitor)
+    }
+
+    /// Adds `rows` to the statistics, about the centres as they are.
+    pub fn observe(&mut self, examples: Examples, mut rows: Rows, monitor: &mut dyn Monitor) -> Result<()> {
         let (mut batch, mut unreported) = (Batch::default(), 0);
         while !rows.is_empty() {
-            let early = self.columns.tally.rows < FIRST_ROWS;
             batch.stage(examples, rows, usize::MAX, self.columns.centres())?;
             self.columns.observe(&batch);
-            if early && self.columns.tally.rows >= FIRST_ROWS {
-                self.columns.recentre();
-            }
             rows = rows.skip(batch.block.len());
             unreported += batch.block.stored() + ROW_WORK * batch.block.len();
             if unreported > SLICE_WORK / 4 {

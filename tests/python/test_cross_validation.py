@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, Time
 import schuss
 from schuss import SGDClassifier, SGDClassifierCV, SGDRegressor, SGDRegressorCV
 
-ALPHAS = [30.0, 1.0, 0.03, 1e-4]
+ALPHAS = [30.0, 1.0, 0.03, 1e-3]
 SMOOTH = {"loss": "log_loss", "scoring": "neg_log_loss"}
 
 

@@ -179,7 +179,12 @@ def test_one_class_flags_nu_and_finds_the_svm(layout, nu, unit):
     model = SGDOneClassSVM(nu, random_state=0).fit(LAYOUTS[layout](X * unit))
     assert (model.predict(X * unit) == -1).mean() == pytest.approx(nu, abs=1e-9)
     exact = OneClassSVM(kernel="linear", nu=nu, tol=1e-6).fit(X).coef_[0] / (nu * len(X)) if nu < 1 else X.mean(axis=0)
-    assert_close(model.coef_ / unit, exact, 0.02)
+
+    def cost(w):
+        """The objective with the best offset for these weights."""
+        return nu / 2 * w @ w - np.sort(X @ w)[: round(nu * len(X))].sum() / len(X)
+
+    assert cost(model.coef_ / unit) == pytest.approx(cost(exact), rel=0.002)
 
 
 def test_one_class_flags_nu_of_the_weight():

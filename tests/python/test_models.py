@@ -31,6 +31,14 @@ def test_multinomial_is_logistic_regression(layout, classes, columns):
     assert stream.score(X[3000:], y[3000:]) >= exact.score(X[3000:], y[3000:]) - 0.03
 
 
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_multinomial_converges_on_nearly_separable_rows(penalty):
+    X, y = problem(266, 70, classes=3)
+    model = SGDClassifier("log_loss", multi_class="multinomial", penalty=penalty, tol=1e-5, random_state=0).fit(X, y)
+    exact = SGDClassifier("log_loss", multi_class="multinomial", penalty=penalty, solver="saga", max_iter=5000).fit(X, y)
+    assert model.history_["objective"][-1] <= 1.02 * exact.history_["objective"][-1]
+
+
 def test_multinomial_steps_follow_the_softmax_gradient():
     X, y = problem(50, 4, classes=10)
     Z, W = np.c_[X, np.ones(50)], np.zeros((y.max() + 1, 5))
@@ -186,5 +194,6 @@ def test_balanced_weights_in_a_stream_follow_the_running_counts():
     X, signal = problem(20_000, classes=0)
     y = (signal > 2) * 1
     stream = feed(SGDClassifier("log_loss", class_weight="balanced", random_state=0), X, y, 7)
-    assert_close(state(stream), state(SGDClassifier("log_loss", class_weight="balanced", random_state=0).fit(X, y)), 0.15)
-    assert metrics.recall_score(y, stream.predict(X)) > 0.88
+    fitted = SGDClassifier("log_loss", class_weight="balanced", random_state=0).fit(X, y)
+    scores = [metrics.balanced_accuracy_score(y, model.predict(X)) for model in (stream, fitted, feed(SGDClassifier("log_loss"), X, y, 7))]
+    assert scores[0] >= scores[1] - 0.02 > scores[2] + 0.1

@@ -15,7 +15,7 @@ import schuss
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-seeded = settings(max_examples=300, deadline=None, derandomize=True, database=None)
+seeded = settings(max_examples=300, deadline=None, derandomize=True, database=None, phases=["explicit", "generate"])
 
 
 @st.composite
@@ -24,7 +24,7 @@ def trainings(draw, schedules=SCHEDULES):
     kind, schedule = draw(st.sampled_from(ESTIMATORS)), draw(st.sampled_from(schedules))
     params = {"learning_rate": schedule, "fit_intercept": draw(st.booleans()), "max_iter": 3, "random_state": 0}
     if kind is SGDOneClassSVM:
-        params["learning_rate"] = schedule.replace("pa1", "auto").replace("pa2", "auto")
+        params["learning_rate"] = "constant" if schedule.startswith("pa") else schedule
     else:
         params |= {"penalty": draw(st.sampled_from(["l2", "l1", "elasticnet", None])), "positive": draw(st.booleans())}
         params["alpha"] = 0.5 if schedule == "optimal" else 0.01
@@ -84,8 +84,8 @@ def test_storing_in_mid_stream_changes_nothing(tmp_path_factory, training, spars
 def test_small_predictions_between_batches_use_the_current_weights(training, sparse):
     model, X, y, _ = training
     X = sp.csr_matrix(X) if sparse else X
-    score = feed(model, X, y, 50).predict if isinstance(model, SGDRegressor) else model.decision_function
-    found = score(X[:2])
+    feed(model, X, y, 50)
+    found = model.predict(X[:2]) if isinstance(model, SGDRegressor) else model.decision_function(X[:2])
     intercept = -model.offset_ if isinstance(model, SGDOneClassSVM) else model.intercept_
     np.testing.assert_allclose(found.ravel(), (X[:2] @ model.coef_.T + intercept).ravel(), atol=1e-12)
 

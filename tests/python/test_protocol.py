@@ -89,7 +89,7 @@ def test_notebooks_show_the_fitted_attributes(kind):
     assert "Not fitted" in kind()._repr_html_()
     html = kind().fit(*problem_for(kind))._repr_html_()
     assert "Not fitted" not in html
-    assert "n_iter_" in html
+    assert "coef_" in html
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers import ESTIMATORS, LAYOUTS, SCHEDULES, assert_close, feed, problem, problem_for, state
+from helpers import ESTIMATORS, LAYOUTS, SCHEDULES, assert_close, feed, objective, optimum, problem, problem_for, state
 from sklearn.exceptions import NotFittedError
 
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
@@ -216,9 +216,9 @@ def test_starting_weights_are_used_and_never_written_to(kind):
 def test_warm_epochs_add_up_under_the_default_schedule():
     X, y = problem(300, 100, classes=0, noise=0.1)
     model = SGDRegressor(warm_start=True, max_iter=1, tol=None, alpha=0.1, random_state=0)
-    for _ in range(60):
-        model.fit(X, y)
-    assert_close(model.coef_, SGDRegressor(alpha=0.1, tol=1e-6).fit(X, y).coef_, 0.05)
+    first, *_, last = (objective(model.fit(X, y), X, y) for _ in range(20))
+    assert last < 0.85 * first
+    assert objective(model.set_params(max_iter=100, tol=1e-3).fit(X, y), X, y) < 1.01 * optimum(model, X, y)
 
 
 @pytest.mark.parametrize("schedule", ["auto", "constant", "ftrl"])

@@ -123,8 +123,8 @@ def test_each_model_stops_on_its_own_objective(layout):
     stops = []
     for label in range(3):
         data = X, np.where(y == label, 1.0, -1.0), np.ones(len(y))
-        gains = -np.diff(reference.textbook(*data, epochs=30, sparse=layout == "csr", **params)[1])
-        stops.append(next(epoch + 3 for epoch in range(28) if (gains[epoch : epoch + 2] < 1e-3).all()))
+        gains = -np.diff(reference.textbook(*data, epochs=model.n_iter_, sparse=layout == "csr", **params)[1])
+        stops.append(next(epoch + 3 for epoch in range(len(gains) - 1) if (gains[epoch : epoch + 2] < 1e-3).all()))
         expected = reference.textbook(*data, epochs=stops[-1], sparse=layout == "csr", **params)[0]
         assert_close(np.r_[model.coef_[label], model.intercept_[label]], expected)
     assert model.n_iter_ == max(stops)

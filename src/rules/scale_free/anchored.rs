@@ -97,7 +97,7 @@ impl ScaleFree {
     }
 
     /// Twice the energy in the springs: about what the last epoch gained, times the number of rows.
-    fn stretch(&self, bank: &Bank, columns: &Columns) -> f64 {
+    pub(super) fn spring_energy(&self, bank: &Bank, columns: &Columns) -> f64 {
         let (shared, springs, mut list) = (Shared { pace: &bank.pace, columns }, &*bank.pace.columns[0], Vec::new());
         let span = Self::subset(columns, &mut list, |column| springs[column] > FLOOR);
         let looseness = span.tabulate(|column| if springs[column] > FLOOR { springs[column].recip() } else { 0.0 });
@@ -119,16 +119,18 @@ impl ScaleFree {
     /// Judges the epoch, and chooses the next one's inertia.
     pub(super) fn end_anchored_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd, objective: f64, threshold: Option<f64>) {
         let rows = epoch.rows as f64;
-        let (stretch, churn) = (self.stretch(bank, columns) / rows, bank.drain(|registers| &mut registers.churn) / rows);
+        let (stretch, churn) = (self.spring_energy(bank, columns) / rows, bank.drain(|registers| &mut registers.churn) / rows);
         let Dial { inertia, search, .. } = &mut bank.pace.dial;
         let change = objective - search.previous;
 
         // Steps that add up to a long move call for looser springs, and steps that cancel for stiffer ones.
         // A rising objective means that an epoch no longer solves its problem, whatever the steps say.
         let balance = (0.5 * churn / stretch.max(FLOOR)).sqrt();
-        let least = if change > 0.0 { BRAKE } else if search.previous == f64::MAX { 1.0 } else { 0.5 };
+        let least = if change > 1e-9 * objective { BRAKE } else if search.previous == f64::MAX { 1.0 } else { 0.5 };
         let ceiling = search.largest_inertia.max(if objective > BRAKE * search.previous { BRAKE * *inertia } else { *inertia });
-        search.next_inertia = (*inertia * balance.max(least).min(4.0)).min(ceiling).max(1e-100);
+        // Shards swing about their consensus, and an inertia that kept following the swing would pump it up.
+        let agility = if search.shared { f64::min(8.0 / epoch.number as f64, 1.0).powi(2) } else { 1.0 };
+        search.next_inertia = (*inertia * balance.max(least).min(4.0).powf(agility)).min(ceiling).max(1e-100);
 
         if let Some(threshold) = threshold {
             let flat = change.abs() <= WOBBLE * threshold && objective <= search.best + WOBBLE * threshold;
@@ -141,7 +143,7 @@ impl ScaleFree {
                 search.strikes += usize::from(flat);
             }
             // A lucky low fades, so that it can't keep a fit going for ever.
-            search.best = objective.min(search.best + threshold * f64::from(!flat));
+            search.best = objective.min(0.7 * search.best + 0.3 * objective);
         }
         search.previous = objective;
         if search.strikes >= self.params.n_iter_no_change {

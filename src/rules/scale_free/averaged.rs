@@ -14,11 +14,17 @@ use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span, with_kernel};
 use crate::data::{Batch, Columns, Row};
 use crate::simd::Real;
 
-/// A column whose second moment grows by more than this at once has changed its scale. Its weight was
-/// fitted to the old one, so it is shrunk to match.
-const LARGEST_GROWTH: f64 = 4.0;
-/// Before this many rows a jump in a column's moment is only noise.
-const ROWS_TO_TRUST_MOMENTS: f64 = 100.0;
+/// A column whose second moment grows by more than this at once has changed its scale. Its weight was fitted
+/// to the old one, so it is shrunk to match. In the first rows, all but the wildest jumps are only noise.
+fn largest_growth(rows: f64) -> f64 {
+    if rows < 100.0 { 1e8 } else { OUTWEIGHS }
+}
+
+/// A row is a surprise if its square is this many times the sum of all its column's squares so far.
+const OUTWEIGHS: f64 = 4.0;
+
+/// Only a weight that was fitted to far smaller values of its column can get here.
+const LARGEST_PULL: f64 = 1e230;
 
 pub fn round_length(columns: &Columns, clock: u64, online: bool) -> u64 {
     let tally = columns.tally;
@@ -69,14 +75,15 @@ impl ScaleFree {
         let before = bank.pace.dial;
         let mut dial = before;
         dial.horizon = (round.start + round.end) as f64 / 2.0 + dial.head_start;
-        let width = self.steering_columns(bank, columns);
+        // Uneven weights make the rows noisier, as more columns would.
+        let width = self.steering_columns(bank, columns) * columns.unevenness();
         // As large a step as the rows allow, then one that decays as 1/√t.
         dial.inertia = 0.5 * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (10.0 * width), 1.0).sqrt();
         dial.intercept_rate = self.intercept_rate(&dial, columns);
 
         let new = span.tabulate(|column| self.stiffness(&dial, columns, column));
-        let growth = LARGEST_GROWTH * (dial.curvature * dial.inertia) / (before.curvature * before.inertia);
-        let trusted = round.online && round.start as f64 >= ROWS_TO_TRUST_MOMENTS && before.inertia > 0.0;
+        let growth = largest_growth(round.start as f64) * (dial.curvature * dial.inertia) / (before.curvature * before.inertia);
+        let trusted = round.online && before.inertia > 0.0;
         let mut entries = new.iter();
         let matched = span.tabulate(|column| {
             let (old, &new) = (bank.pace.columns[0][column], entries.next().unwrap_or(&FLOOR));
@@ -145,7 +152,8 @@ impl ScaleFree {
     #[inline(always)]
     fn carry<C: Cursor>(&self, at: C, of: Average<C::Lanes>, pull: C::Value, old: C::Value, new: C::Value) -> C::Value {
         let horizon = at.model(of.horizon);
-        of.weight(self, at, pull, old).mul_add(horizon.mul_add(self.l2, new), self.dead_zone(horizon).absorbed(pull))
+        let carried = of.weight(self, at, pull, old).mul_add(horizon.mul_add(self.l2, new), self.dead_zone(horizon).absorbed(pull));
+        carried.clamp(-LARGEST_PULL, LARGEST_PULL)
     }
 
     /// Adds `rows` rows' worth of the one-class ridge's pull towards the mean row.
@@ -160,7 +168,7 @@ impl ScaleFree {
     /// Gives new columns a step size, and stops at a row that outweighs all the past of one of its columns.
     pub(super) fn admit_rows(&self, bank: &mut Bank, batch: &Batch, from: usize) -> usize {
         let dial = bank.pace.dial;
-        let share = dial.inertia / (LARGEST_GROWTH * dial.horizon);
+        let share = dial.inertia / (OUTWEIGHS * dial.horizon);
         for position in from..batch.block.len() {
             let (row, curvature) = (batch.block.row(position), dial.curvature * batch.weights[position]);
             let stiffness = &*bank.pace.columns[0];
@@ -185,10 +193,10 @@ impl ScaleFree {
             if old == 0.0 {
                 (stiffness[column], rates[column]) = (own, (own + self.l2 * dial.horizon).recip());
             } else if old < own * share {
-                let rescaled = old > FLOOR && dial.horizon - dial.head_start >= ROWS_TO_TRUST_MOMENTS;
+                let allowed = old / share * largest_growth(dial.horizon - dial.head_start) / OUTWEIGHS;
                 columns.push(column as u32);
                 new.push(own);
-                matched.push(if rescaled { old / share } else { own });
+                matched.push(if old > FLOOR { own.min(allowed) } else { own });
             }
         }
         if its_turn && !columns.is_empty() {

@@ -22,8 +22,8 @@ mod averaged;
 use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
 use super::sweep;
 use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, extend_average, visit_rows};
-use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Registers, Search, Span};
+use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit, ties_intercept};
+use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Registers, Search, Span, with_kernel};
 use crate::data::{Batch, Columns};
 use crate::error::Result;
 use crate::loss::Pull;
@@ -35,6 +35,7 @@ use crate::{Loss, Params, Task};
 const ROWS_PER_COLUMN_TO_AVERAGE: f64 = 200.0;
 /// The rows' pulls may take this many values, or one for each row, or as many as the model: whichever is most.
 const PULL_BUDGET: usize = 1 << 22;
+const ROWS_BETWEEN_TIES: u64 = 16;
 /// Stands in for a curvature that no row has shown yet: the first rows are then fitted exactly.
 const UNKNOWN_CURVATURE: f64 = 1e-30;
 
@@ -80,7 +81,7 @@ impl ScaleFree {
     }
 
     fn intercept_rate(&self, dial: &Dial, columns: &Columns) -> f64 {
-        f64::from(self.params.fit_intercept) / (dial.curvature * dial.inertia * columns.mean_weight()).max(FLOOR)
+        f64::from(self.params.fit_intercept || ties_intercept(&self.params, columns)) / (dial.curvature * dial.inertia * columns.mean_weight()).max(FLOOR)
     }
 
     fn effective_columns(&self, dial: &Dial, columns: &Columns) -> f64 {
@@ -100,12 +101,37 @@ impl ScaleFree {
         })
     }
 
+    /// Takes an implicit step of unbounded pull on the origin, as if it were a row whose score must be zero.
+    fn tie_intercept(&self, panel: &mut Panel, Shared { pace, columns }: Shared) {
+        let (centres, dial, rates) = (columns.centres(), &pace.dial, &*pace.columns[1]);
+        let span = if columns.tally.dense { columns.span() } else { Span::listed(columns.width, centres.columns) };
+        let Panel { registers, planes: [z, lag, _], grid, pulls, .. } = panel;
+        with_kernel!(model: grid.layout, span.is_sparse(), kernel => {
+            let intercept = kernel.load(&registers.intercept);
+            let offset = kernel.fold::<false>(span, grid.mask(), #[inline(always)] |at, sum| {
+                let weight = self.dead_zone(sum.splat(dial.horizon)).excess(at.cell(z)) * at.column(rates);
+                weight.mul_add(at.column(centres.values), sum)
+            });
+            let reach = kernel.fold::<false>(span, grid.mask(), #[inline(always)] |at, sum| {
+                (at.column(centres.values) * at.column(rates)).mul_add(at.column(centres.values), sum)
+            });
+            let pull = (intercept - offset) / (reach + dial.intercept_rate) * kernel.load(&registers.live);
+            kernel.update(span, grid.mask(), #[inline(always)] |at| {
+                at.add(z, pull, at.column(centres.values));
+                at.add(lag, pull * kernel.load(&registers.averaged) * f64::from(pulls.is_empty()), at.column(centres.values));
+            });
+            (intercept - pull * dial.intercept_rate).store(&mut registers.intercept);
+        });
+    }
+
     /// The gain in objective that counts as progress: a share `tol` of it. A classifier's loss has a natural
     /// unit too, and on many rows, where epochs are dear, the geometric mean of the two is used.
     fn threshold(&self, tol: f64, objective: f64, bank: &Bank, columns: &Columns) -> f64 {
         let losses = if matches!(self.params.loss, Loss::Softmax) { 1 } else { bank.models() };
         let dearness = f64::min(bank.pace.dial.search.rows as f64 / 10_000.0, 1.0);
         let unit = f64::from(self.params.task == Task::Classification) * losses as f64 * columns.mean_weight() * dearness;
+        // Shards approach their consensus slowly, so a small gain says less about what remains.
+        let tol = if bank.pace.dial.search.shared { tol / 4.0 } else { tol };
         tol * objective.sqrt() * objective.max(unit).sqrt()
     }
 
@@ -129,6 +155,7 @@ fn is_anchored(panel: &Panel) -> bool {
 
 impl Step for ScaleFree {
     const ADDS_ROWS: bool = true;
+    const PULLS: bool = true;
     const READS_SCALED: bool = true;
 
     #[inline(always)]
@@ -172,12 +199,12 @@ impl Step for ScaleFree {
 
     #[inline(always)]
     fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
-        let (Outcome { y, weight, score, loss }, dial) = (outcome, &turn.shared.pace.dial);
-        let anchored = is_anchored(panel);
-        let previous = if anchored { score.nth(&panel.pulls, turn.id()) } else { kernel.splat(0.0) };
-        let of_intercept = kernel.splat(dial.intercept_rate + FLOOR);
-        let mut pull = Pull { y, score, weight, reach: of_intercept + turn.prepared(), previous };
-        if !turn.plain && self.has_dead_zone {
+        let (Outcome { y, weight, loss, .. }, dial) = (outcome, &turn.shared.pace.dial);
+        let mut pull = turn.pull(panel, outcome);
+        let previous = pull.previous;
+        // Softmax pulls were balanced for the whole reach.
+        if !turn.plain && self.has_dead_zone && !matches!(turn.loss, Loss::Softmax) {
+            let of_intercept = kernel.splat(dial.intercept_rate + FLOOR);
             let bound = turn.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, loss) - previous;
             pull.reach = of_intercept + self.live_reach(kernel, panel, turn, bound);
         }
@@ -186,7 +213,7 @@ impl Step for ScaleFree {
 
         let addition = [change, change * registers.averaged];
         registers.intercept = change.mul_add(dial.intercept_rate, registers.intercept);
-        if anchored {
+        if is_anchored(panel) {
             new.set_nth(&mut panel.pulls, turn.id());
             registers.churn = (change * pull.reach).mul_add(change, registers.churn);
         } else {
@@ -213,7 +240,11 @@ impl Rule for ScaleFree {
 
     fn train(&self, panels: &mut [Panel], visit: Visit, scratch: &mut Scratch) -> Result<()> {
         scale_rows(&visit, scratch)?;
+        let (shared, rows) = (visit.shared, visit.clock % ROWS_BETWEEN_TIES + visit.positions.len() as u64);
         visit_rows(self, panels, Visit { may_tile: visit.may_tile && !self.has_dead_zone, ..visit }, scratch);
+        if rows >= ROWS_BETWEEN_TIES && ties_intercept(&self.params, shared.columns) {
+            panels.iter_mut().for_each(|panel| self.tie_intercept(panel, shared));
+        }
         Ok(())
     }
 
@@ -236,8 +267,16 @@ impl Rule for ScaleFree {
         // The perceptron's optimum is w = 0, so it must not reach it.
         let may_remember = affordable && !matches!(self.params.loss, Loss::Perceptron);
         let dial = &mut bank.pace.dial;
-        dial.search = Search { rows: outlook.rows, may_remember, previous: f64::MAX, best: f64::MAX, ..Search::default() };
+        dial.search = Search { rows: outlook.rows, may_remember, shared: outlook.shared, previous: f64::MAX, best: f64::MAX, ..Search::default() };
 
+        if outlook.shared {
+            // One-class scores are about the mean row's products with the rows, so their spread is the unit.
+            let spread = || columns.span().columns().map(|column| columns.mean(column).powi(2) * columns.moment(column)).sum::<f64>().sqrt();
+            if self.nu > 0.0 || dial.curvature == 0.0 {
+                dial.curvature = if self.nu > 0.0 { f64::clamp(0.3 / spread(), 1e-100, 1e100) } else { 1.0 };
+            }
+            return self.start_anchored(bank, columns, rows);
+        }
         // Only averaged steps can begin from given weights, or find out the curvature as they go.
         let cold = !outlook.warm && self.nu == 0.0 && dial.curvature > 0.0;
         let few_rows = || (outlook.rows as f64) < ROWS_PER_COLUMN_TO_AVERAGE * self.effective_columns(dial, columns);
@@ -250,6 +289,10 @@ impl Rule for ScaleFree {
         Ok(())
     }
 
+    fn stretch(&self, bank: &Bank, columns: &Columns) -> f64 {
+        self.spring_energy(bank, columns)
+    }
+
     fn round_length(&self, columns: &Columns, clock: u64, online: bool) -> Option<u64> {
         Some(averaged::round_length(columns, clock, online))
     }
@@ -258,7 +301,8 @@ impl Rule for ScaleFree {
         if !is_anchored(&bank.panels[0]) {
             measure_curvature(bank);
             if bank.pace.dial.curvature == 0.0 {
-                bank.pace.dial.curvature = UNKNOWN_CURVATURE;
+                let log_link = matches!(self.params.loss, Loss::Tweedie { .. });
+                bank.pace.dial.curvature = if log_link { 1.0 } else { UNKNOWN_CURVATURE };
             }
             self.start_averaged_round(bank, columns, round);
         }

@@ -1,0 +1,147 @@
+"""Training on rows that don't come all at once: `partial_fit` and `fit_stream`."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from numbers import Integral
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.callback import with_callbacks
+
+from schuss._base import BaseSGD
+from schuss._core import Learner, Spool
+from schuss._docs import shared
+from schuss._fitted import Fitted
+from schuss._inputs import as_rows, as_weights, feature_names
+from schuss._progress import observe
+from schuss._targets import Classes, Targets, as_target, find_classes, of_kind
+from schuss._types import Array, Floats, Input
+from schuss.svmlight import SvmlightFile
+
+
+class BaseStreamingSGD(BaseSGD):
+    """A linear model that can also be trained a batch at a time."""
+
+    @shared
+    @with_callbacks  # type: ignore[untyped-decorator]
+    def fit_stream(self, source: SvmlightFile | Iterable[tuple[Any, ...]], *, cache_dir: str | PathLike[str] | None = None) -> Self:
+        """Train a new model on more rows than fit in memory.
+
+        The source is read once, into a temporary file. Each epoch then draws rows from all over
+        that file, so their order in the source doesn't matter.
+
+        Parameters
+        ----------
+        source : SvmlightFile, or iterable of (X, y) or (X, y, sample_weight)
+            The rows. A generator will do.
+        cache_dir : str or path-like, default=None
+            Where the temporary file goes. None is the system's directory for those.
+
+        {self}
+        """
+        previous = self._warm_model()
+        unknown = Classes(np.arange(2), growing=True)
+        with closing(Spool(self._params(unknown), cache_dir or tempfile.gettempdir())) as spool:
+            first, labels = None, None
+            if isinstance(source, SvmlightFile):
+                spool.read(source._open())
+            else:
+                first, labels = self._spool_batches(spool, source, previous)
+            kind, found, (rows, columns) = spool.summary()
+            classes, codes = find_classes(np.array(found) if labels is None else labels) if kind[0] == "classes" else (None, None)
+            targets = of_kind(kind, classes)
+            names, single = (first.feature_names, first.single) if first else (None, False)
+            wrap = partial(Fitted, targets=targets, feature_names=names, single=single)
+            params, start = self._params(targets), self._start(targets, columns, (None, None), previous)
+            with observe(self, wrap, rows) as observer:
+                self._adopt(wrap(spool.fit(params, None if codes is None else codes.tolist(), start, observer)))
+        return self
+
+    def _spool_batches(self, spool: Spool, source: Iterable[tuple[Any, ...]], previous: Fitted | None) -> tuple[Fitted | None, Array | None]:
+        """Return a stand-in for the first batch, and the labels in the order in which they were numbered."""
+        first, known = None, None
+        numbers: dict[Any, int] = {}
+        for batch in source:
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise ValueError(
+                    f"The source gave a {type(batch).__name__}, but each batch must be (X, y) or (X, y, sample_weight). "
+                    "For a file, pass SvmlightFile(path)."
+                )
+            X, y, weights = (*batch, None)[:3]
+            like = first or previous
+            rows = as_rows(X, allow_empty=True) if like is None else self._rows_for(like, X, allow_empty=True)
+            if rows.shape[0] == 0:
+                continue
+            if first is None:
+                targets = self._discover(y)[0]
+                growing = Classes(targets.classes, growing=True) if isinstance(targets, Classes) else targets
+                core = Learner(self._params(growing), targets.kind, rows.shape[1], sp.issparse(rows))
+                first = Fitted(core, targets, feature_names(X), rows.dtype == np.float32)
+            if isinstance(first.targets, Classes):
+                classes, codes = find_classes(_one_column(y))
+                known = (known or first.targets).including(classes)
+                numbering = np.array([numbers.setdefault(label, len(numbers)) for label in classes.astype(known.classes.dtype).tolist()], np.uint32)
+                kind, encoded = ("classes", len(numbers)), numbering[codes]
+            else:
+                kind, encoded = first.targets.kind, first.targets.encode(y)
+            spool.push(kind, (rows, encoded, as_weights(weights, rows.shape[0])))
+        return first, None if known is None else np.array(list(numbers), known.classes.dtype)
+
+    def _partial_fit(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None = None) -> Self:
+        """Train on one batch. `targets` is for the first, where y alone doesn't tell."""
+        fitted = self._fitted
+        if fitted is None or self._edits:
+            if not self.__sklearn_is_fitted__():
+                return self._first_batch(X, y, sample_weight, targets)
+            fitted = self._model()
+        rows = self._rows_for(fitted, X, allow_empty=True)
+        if fitted.settings != self._settings():
+            self._send_params(fitted)
+        weights = None if sample_weight is None else as_weights(sample_weight, rows.shape[0])
+        if isinstance(fitted.targets, Classes) and fitted.targets.growing:
+            encoded = fitted.targets.encode_known(y)
+            if encoded is None:
+                return self._add_classes(fitted, fitted.targets, rows, y, weights)
+            fitted.core.partial_fit((rows, encoded, weights))
+        else:
+            fitted.core.partial_fit((rows, fitted.targets.encode(y), weights))
+        return self
+
+    def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:
+        rows = as_rows(X, allow_empty=True)
+        if rows.shape[0] == 0:
+            return self
+        targets = targets or self._discover(y)[0]
+        core = Learner(self._params(targets), targets.kind, rows.shape[1], sp.issparse(rows))
+        core.partial_fit((rows, targets.encode(y), as_weights(sample_weight, rows.shape[0])))
+        if core.steps:
+            self._adopt(Fitted(core, targets, feature_names(X), rows.dtype == np.float32, settings=self._settings()))
+        return self
+
+    def _add_classes(self, old: Fitted, known: Classes, rows: Any, y: Input, weights: Floats | None) -> Self:
+        targets = known.including(y)
+        core = old.core.with_classes(targets.encode(known.classes).tolist(), len(targets.classes))
+        fitted = Fitted(core, targets, old.feature_names, old.single, old.sparse)
+        self._send_params(fitted)
+        core.partial_fit((rows, targets.encode(y), weights))
+        if core.steps > old.core.steps:
+            self._adopt(fitted)
+        return self
+
+    def _send_params(self, fitted: Fitted) -> None:
+        """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
+        seed = self.random_state if isinstance(self.random_state, Integral) else json.loads(fitted.core.params)["random_state"]
+        fitted.core.set_params(self._params(fitted.targets, random_state=seed))
+        fitted.settings = self._settings()
+
+
+def _one_column(y: Input) -> Any:
+    y = as_target(y)
+    if y.ndim != 1:
+        raise ValueError(f"y has shape {y.shape}, but the first batch had one class for each row.")
+    return y
