@@ -1,4 +1,31 @@
 //! Stochastic gradient descent for linear models: fast, and right without scaling or tuning.
+//!
+//! [`Classifier`], [`Regressor`] and [`OneClassSvm`] train on ndarray arrays and sprs matrices, all at once or
+//! a batch at a time. [`Params`] holds their settings.
+//!
+//! ```
+//! use ndarray::array;
+//! use schuss::{Classifier, Loss, Params};
+//!
+//! // A timestamp beside a temperature: no scaler is needed.
+//! let x = array![[1.70e9, 36.5], [1.71e9, 39.5], [1.72e9, 36.8], [1.73e9, 40.1], [1.74e9, 36.6], [1.75e9, 39.0]];
+//! let mut model = Classifier::new(Params { loss: Loss::LogLoss, ..Params::classifier() })?;
+//! model.fit(&x, &[false, true, false, true, false, true], None)?;
+//! assert!(model.predict_proba(&array![[1.73e9, 39.8]])?[[0, 1]] > 0.9);
+//! # Ok::<(), schuss::Error>(())
+//! ```
+//!
+//! | for | see |
+//! |---|---|
+//! | several outputs or labels, validation sets, progress | [`Learner`], [`Monitor`] |
+//! | a loss or a penalty of your own | [`LossFunction`], [`PenaltyFunction`] |
+//! | choosing `alpha` | [`CrossValidation`] |
+//! | files, and more rows than fit in memory | [`SvmlightReader`], [`Spool`] |
+//! | rows on several machines | [`Consensus`] |
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 mod bank;
 mod data;
@@ -27,7 +54,3 @@ pub use monitor::{Epoch, Monitor, Warning};
 pub use params::{ClassWeight, Params, Schedule, Solver, Task};
 pub use penalty::{Penalty, PenaltyFunction};
 pub use simd::{set_simd_level, simd_levels};
-
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}

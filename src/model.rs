@@ -1,7 +1,7 @@
 //! The weights that predict, in the caller's coordinates.
 
 use crate::bank::{Grid, Kernel, Lanes, Shape, TILE, with_kernel};
-use crate::data::{BLOCK_ROWS, Block, Centres, Columns, Matrix, Rows};
+use crate::data::{BLOCK_ROWS, Block, Centres, Columns, Matrix, Rotation, Rows};
 use crate::error::{Error, Result, require_length};
 use crate::simd::{Buffer, LANES, Real, reserve};
 
@@ -13,6 +13,15 @@ pub struct Weights {
 }
 
 impl Weights {
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { values: self.values.try_clone()?, ..*self })
+    }
+
+    /// Restates the weights on the axes of `rotation`, or `back` on the columns.
+    pub fn turn(&mut self, rotation: &Rotation, back: bool) {
+        (0..self.grid.models).for_each(|lane| rotation.turn_weights(&mut self.values, |column| self.grid.cell(lane, column), back));
+    }
+
     /// The scores of the row `sign · centres`: how an intercept changes between raw and centred columns.
     pub fn scores_at(&self, centres: Centres, sign: f64) -> Lanes {
         let mut scores = self.intercepts;
@@ -75,8 +84,7 @@ impl Model {
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        let panel = |weights: &Weights| Ok(Weights { values: weights.values.try_clone()?, ..*weights });
-        Ok(Self { shape: self.shape, panels: self.panels.iter().map(panel).collect::<Result<_>>()? })
+        Ok(Self { shape: self.shape, panels: self.panels.iter().map(Weights::try_clone).collect::<Result<_>>()? })
     }
 
     /// The inverse of [`Self::from_rows`].

@@ -263,6 +263,12 @@ impl Params {
         }
     }
 
+    /// Whether a few huge values may be left out of the column statistics. One-class needs the true mean row.
+    pub(crate) fn ignores_outliers(&self) -> bool {
+        use Loss::*;
+        self.task != Task::OneClass && !matches!(self.loss, SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. })
+    }
+
     /// ν, the factor on the intercept in the one-class objective; 0 for the other tasks.
     #[inline(always)]
     pub(crate) fn nu(&self) -> f64 {

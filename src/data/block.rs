@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 
+use super::Rotation;
 use crate::bank::{Span, TILE};
 use crate::simd::{Buffer, LANES, padded, prefetch};
 
@@ -74,6 +75,8 @@ pub struct Centres<'a> {
     pub values: &'a [f64],
     /// The columns whose centre isn't zero, in order.
     pub columns: &'a [u32],
+    /// Applied after the centres.
+    pub rotation: Option<&'a Rotation>,
 }
 
 /// Staged rows. Dense rows are padded with zeros to whole vectors. Sparse rows have no duplicates or zeros.

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Block, Centres};
+use super::{Batch, Block, Centres, Rotation};
 use crate::bank::{Cursor, Kernel, Span, with_kernel};
 use crate::error::Result;
-use crate::simd::{Buffer, padded};
+use crate::simd::{Buffer, Real, padded};
 
 /// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
 /// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
@@ -35,6 +35,10 @@ pub struct Columns {
     /// The columns that sparse rows have stored.
     pub seen: Vec<u32>,
     centred: Vec<u32>,
+    /// During a fit, with the sums of squares that the rotated columns had before.
+    rotation: Option<(Rotation, Vec<f64>)>,
+    /// Whether some moments come from a sample, and may be far too small for a few rows.
+    pub estimated: bool,
 }
 
 impl Columns {
@@ -45,7 +49,7 @@ impl Columns {
 
     pub fn try_clone(&self) -> Result<Self> {
         let [a, b, c, d] = self.planes.each_ref().map(Buffer::try_clone);
-        Ok(Self { planes: [a?, b?, c?, d?], seen: self.seen.clone(), centred: self.centred.clone(), ..*self })
+        Ok(Self { planes: [a?, b?, c?, d?], seen: self.seen.clone(), centred: self.centred.clone(), rotation: self.rotation.clone(), ..*self })
     }
 
     pub fn is_kept(&self) -> bool {
@@ -58,7 +62,7 @@ impl Columns {
     }
 
     pub fn centres(&self) -> Centres<'_> {
-        Centres { values: &self.planes[0], columns: &self.centred }
+        Centres { values: &self.planes[0], columns: &self.centred, rotation: self.rotation.as_ref().map(|(rotation, _)| rotation) }
     }
 
     pub fn mean_weight(&self) -> f64 {
@@ -108,24 +112,28 @@ impl Columns {
         self.list_centred();
     }
 
-    /// Adds rows that were staged with the current centres.
-    pub fn observe(&mut self, batch: &Batch) {
+    /// Adds rows that were staged with the current centres. If `wary`, a value far beyond its column's others
+    /// counts as less, so that it takes a run of them to change the column's scale.
+    pub fn observe(&mut self, batch: &Batch, wary: bool) {
         let block = &batch.block;
         let [_, sums, squares, counts] = self.planes.each_mut().map(|plane| &mut **plane);
-        for position in (0..block.len()).filter(|_| block.is_sparse()) {
-            block.fetch_ahead(position);
-            for &column in block.row(position).span.listed.unwrap_or_default() {
-                if counts[column as usize] == 0.0 {
-                    self.seen.push(column);
-                }
-                counts[column as usize] += 1.0;
-            }
-        }
         with_kernel!(columns: block.is_sparse(), kernel => {
             for (position, &weight) in batch.weights[..block.len()].iter().enumerate() {
-                let row = block.row(position);
+                let (row, rows) = (block.row(position), (self.tally.rows + position as u64 + 1) as f64);
+                block.fetch_ahead(position);
+                for &column in row.span.listed.unwrap_or_default() {
+                    if counts[column as usize] == 0.0 {
+                        self.seen.push(column);
+                    }
+                    counts[column as usize] += 1.0;
+                }
                 kernel.update(row.span, 1, #[inline(always)] |at| {
-                    let value = at.entry(row.values);
+                    let mut value = at.entry(row.values);
+                    if wary {
+                        let (so_far, count) = (at.cell(squares), if block.is_sparse() { at.cell(counts) } else { value.splat(rows) });
+                        let limit = (so_far * (count.recip() * 100.0).max(0.05) / weight).sqrt();
+                        value = value.clamp(-limit, limit).when(so_far.differs(0.0), value);
+                    }
                     at.add(sums, weight, value);
                     at.add(squares, weight, value * value);
                 });
@@ -157,6 +165,28 @@ impl Columns {
         });
         self.list_centred();
         shifts
+    }
+
+    /// Replaces a column's moment, and moves its centre if it has one.
+    pub fn restate(&mut self, column: usize, shift: f64, moment: f64) {
+        if self.tally.centring && (self.tally.dense || self.planes[0][column] != 0.0) {
+            self.planes[0][column] += shift;
+            self.planes[1][column] = 0.0;
+        }
+        (self.planes[2][column], self.estimated) = (moment * self.tally.rows as f64, true);
+    }
+
+    /// Has rows staged on the axes of `rotation`, along which they have these `variances`.
+    pub fn rotate(&mut self, rotation: Rotation, variances: &[f64]) {
+        let swap = |(&column, variance): (&u32, &f64)| std::mem::replace(&mut self.planes[2][column as usize], variance * self.tally.weight);
+        let squares = rotation.columns.iter().zip(variances).map(swap).collect();
+        (self.rotation, self.estimated) = (Some((rotation, squares)), true);
+    }
+
+    pub fn unrotate(&mut self) {
+        if let Some((rotation, squares)) = self.rotation.take() {
+            rotation.columns.iter().zip(squares).for_each(|(&column, sum)| self.planes[2][column as usize] = sum);
+        }
     }
 
     /// Keeps only the centres.

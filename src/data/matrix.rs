@@ -192,10 +192,12 @@ impl<'a> Matrix<'a> {
         let count = if block.wants_tiles || self.block_rows > TILE { self.block_rows.next_multiple_of(TILE) } else { self.block_rows };
         block.select(rows, count.min(limit), self.columns, self.is_sparse());
         if let Some(pattern) = &self.pattern {
-            return pattern.stage(&self.values, rows, centres, block);
-        }
-        if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))? {
+            pattern.stage(&self.values, rows, centres, block)?;
+        } else if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))? {
             block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+        }
+        if let Some(rotation) = centres.rotation {
+            rotation.turn_rows(block);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ mod columns;
 mod dataset;
 mod dense;
 mod matrix;
+pub(crate) mod rotation;
 mod sparse;
 
 pub(crate) use batch::{Batch, Examples, Folds};
@@ -14,6 +15,7 @@ pub(crate) use columns::{Columns, Tally};
 pub use dataset::{Dataset, Outputs, Targets};
 #[cfg(feature = "python")]
 pub(crate) use matrix::{Indices, Values};
+pub(crate) use rotation::{MOST_ROTATED, Rotation};
 pub use matrix::{Element, Index, IntoMatrix, Matrix};
 
 /// The largest magnitude accepted in X, y and the weights: products of a few of them stay finite.

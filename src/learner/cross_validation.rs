@@ -66,6 +66,7 @@ impl CrossValidation<'_> {
         let fitting = |cells: u128| usize::try_from(GROUP_CELLS / cells).unwrap_or(usize::MAX).max(1);
         // A vector's lanes cost the same full or empty, so a group has at least that many models.
         let folds_per_group = fitting((models * width) as u128).max(LANES / models).min(u64::BITS as usize);
+        let least_alpha = self.alphas.iter().copied().fold(f64::MAX, f64::min);
         let mut columns = first.columns_for_fit(None)?;
 
         for (group, folds) in self.training_rows.chunks(folds_per_group).enumerate() {
@@ -81,7 +82,7 @@ impl CrossValidation<'_> {
                         trainer.add_bank(&setup.training_params(), setup.schedule, setup.outputs, &grids)?;
                     }
                 }
-                let (params, generator) = (&first.training_params(), &mut seeded(params.random_state));
+                let (params, generator) = (&Params { alpha: least_alpha, ..first.training_params() }, &mut seeded(params.random_state));
                 trainer.fit(&mut rows, Plan { params, start: None, generator, monitor }, &mut |_, _, _| Ok(ControlFlow::Continue(())))?;
 
                 let trained = export_all(&trainer, shape)?;

@@ -87,6 +87,7 @@ impl Learner {
         let mut learner = if best.is_some() || setup.is_scale_free() {
             // A stream goes on from the weights alone, so the memory of the fit is freed.
             let model = best.map_or_else(|| trainer.to_model(setup.shape), |(_, model)| Ok(model))?;
+            trainer.columns.unrotate();
             Self { trainer: Trainer::new(trainer.columns), ..Self::resting(model, setup, memo) }
         } else {
             trainer.reopen(memo.steps);

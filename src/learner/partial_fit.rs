@@ -11,6 +11,8 @@ use crate::{Monitor, Solver};
 
 /// Weights that come without a past count as this many rows, so that the first few don't undo them.
 const ROWS_BEHIND_GIVEN_WEIGHTS: u64 = 1000;
+/// They stand for this many steps of the average: about as many as the column statistics need to settle.
+const STEPS_IN_GIVEN_AVERAGE: f64 = 200.0;
 
 impl Learner {
     /// Takes one step on each row of `data`. The cost follows the batch, not the width of the model.
@@ -67,10 +69,11 @@ impl Learner {
         trainer.clock = if setup.is_scale_free() { trainer.columns.tally.rows } else { steps };
         if origin != Origin::Zero {
             let head_start = if trainer.clock > 0 { 0 } else { steps.max(ROWS_BEHIND_GIVEN_WEIGHTS) };
-            self.with_model(None, |model| trainer.start_from(model, head_start as f64));
+            self.with_model(None, |model| trainer.start_from(model, head_start as f64))?;
         }
-        if origin == Origin::Trained && setup.is_scale_free() {
-            trainer.count_as_average();
+        // Weights assigned in mid-stream are meant to move on, as in federated rounds, where the steps are small by then.
+        if setup.is_scale_free() && (origin == Origin::Trained || origin == Origin::Given && trainer.clock == 0) {
+            trainer.count_as_average(if trainer.clock == 0 { STEPS_IN_GIVEN_AVERAGE } else { trainer.clock as f64 });
         }
         trainer.calibrate(&setup.training_params(), examples, rows.take(1), origin == Origin::Zero)?;
         let mut next = Self::awake(trainer, setup.clone(), self.memo.clone())?;

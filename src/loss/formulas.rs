@@ -14,7 +14,7 @@ pub struct Evaluation<R> {
 }
 
 impl Loss {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn evaluate<R: Real>(&self, y: R, p: R) -> Evaluation<R> {
         let (z, error) = (y * p, p - y);
         let shortfall = (-z + 1.0).max(0.0);

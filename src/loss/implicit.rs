@@ -23,7 +23,7 @@ impl Loss {
     ///
     /// Losses made of lines and parabolas have it in closed form. The others take one step towards it
     /// with a curvature that errs on the safe side, which has the same fixed point.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn implicit_pull<R: Real>(&self, pull: Pull<R>, at: Evaluation<R>) -> R {
         let Pull { y, score, weight, reach, previous, balance } = pull;
         let residual = reach.mul_add(previous, y) - score;

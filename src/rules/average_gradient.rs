@@ -99,7 +99,9 @@ impl Rule for AverageGradient {
         let dial = &mut bank.pace.dial;
         dial.curvature = if dial.curvature > 0.0 { dial.curvature } else { 1.0 };
         dial.horizon = outlook.rows as f64;
-        dial.inertia = effective_columns(columns, dial.curvature, self.params.alpha) * crate::tune("SAG", 1.0);
+        // Steps may be as large as an inertia of `width` makes them, but many rows are served better by smaller ones.
+        let width = effective_columns(columns, dial.curvature, self.params.alpha);
+        dial.inertia = f64::max(0.5 * width, 0.2 * (width * dial.horizon).sqrt());
         let stiffness = dial.curvature * dial.inertia;
         dial.intercept_rate = f64::from(self.params.fit_intercept) / (stiffness * columns.mean_weight());
         let [strides, rates] = &mut bank.pace.columns;
@@ -111,14 +113,16 @@ impl Rule for AverageGradient {
         Ok(())
     }
 
-    /// An epoch is a strike if it moves the scores by less than `tol` of the error that remains.
+    /// An epoch is a strike if the scores have less far to go than `tol` of the error that remains.
     fn end_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<Verdict> {
         let loss = bank.drain(|registers| &mut registers.loss) / epoch.rows as f64;
         let shared = Shared { pace: &bank.pace, columns };
         let objective = loss + bank.total(|panel| sweep::penalties(self, panel, shared));
         let moved: f64 = bank.panels.iter_mut().map(|panel| sweep::drift(self, panel, shared)).sum();
         let dial = &mut bank.pace.dial;
-        let still = epoch.tol.is_some_and(|tol| dial.curvature * moved <= tol * tol * objective);
+        // The longer a fit has taken, the more moves of this size are still to come.
+        let to_come = dial.curvature * moved * f64::max(epoch.number as f64 / 8.0, 1.0).powi(2);
+        let still = epoch.tol.is_some_and(|tol| to_come <= tol * tol * objective);
         dial.search.strikes = if still { dial.search.strikes + 1 } else { 0 };
         let step_size = (dial.curvature * dial.inertia).recip();
         if dial.search.strikes >= self.params.n_iter_no_change {

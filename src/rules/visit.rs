@@ -256,7 +256,7 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
     }
 
     /// Takes a panel through some rows, and returns where they end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn through(&mut self, panel: &mut Panel, Range { start: mut first, end }: Range<usize>) -> usize {
         let (kernel, block) = (self.kernel, self.origin.block);
         let mut registers = kernel.registers(panel);
@@ -281,7 +281,7 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
     }
 
     /// Steps on `rows`, whose `products` were all taken before the first of these steps.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn steps<const ROWS: usize>(&mut self, panel: &mut Panel, registers: &mut Registers<K::Lanes>, first: usize, mut products: [K::Lanes; ROWS], rows: [&[f64]; ROWS]) {
         let (kernel, batch) = (self.kernel, self.visit.batch);
         let [mut steps, mut lags] = [[kernel.splat(0.0); ROWS]; 2];

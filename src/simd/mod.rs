@@ -1,7 +1,8 @@
 //! The instruction set, chosen at run time, and what is built directly on it.
 //!
 //! Code reaches an instruction set only by being inlined into [`vectorized!`], which is why every
-//! function and closure on a hot path is `#[inline(always)]`.
+//! function and closure on a hot path is `#[inline(always)]`. The largest and the most used
+//! are not in debug builds, which would take minutes and gigabytes.
 
 mod buffer;
 mod math;

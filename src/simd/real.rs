@@ -140,13 +140,13 @@ pub trait Real: Copy + Arithmetic<Self> + Arithmetic<f64> + Neg<Output = Self> +
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn splat<S: Simd>(simd: S, value: f64) -> Vector<S> {
     SimdBase::splat(simd, value)
 }
 
 /// The first [`LANES`] of `source`, widened to `f64`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn load<S: Simd, T: Copy + Into<f64>>(simd: S, source: &[T]) -> Vector<S> {
     let source = &source[..LANES];
     let mut lanes = [0.0; LANES];
@@ -156,10 +156,10 @@ pub fn load<S: Simd, T: Copy + Into<f64>>(simd: S, source: &[T]) -> Vector<S> {
     SimdBase::load_array(simd, lanes)
 }
 
-/// Implements methods in one line each, all inlined.
+/// Implements methods in one line each.
 macro_rules! inlined {
     ($(fn $name:ident($($argument:tt)*) $(-> $result:ty)? $body:block)*) => {
-        $(#[inline(always)] fn $name($($argument)*) $(-> $result)? $body)*
+        $(#[cfg_attr(not(debug_assertions), inline(always))] fn $name($($argument)*) $(-> $result)? $body)*
     };
 }
 

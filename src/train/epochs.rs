@@ -30,11 +30,10 @@ impl Trainer {
         let (rows, numbered_rows) = (source.rows(), source.numbered_rows().unwrap_or(0));
         for number in 1..=params.max_iter {
             let order = match params.solver {
-                Solver::Sgd if params.shuffle => Order::Shuffled(generator),
-                Solver::Sgd => Order::AsGiven,
-                Solver::Saga if crate::tune("PERM", 1.0) > 0.0 => Order::Shuffled(generator),
-                // SAG is unstable if rows come back at regular intervals.
-                Solver::Sag | Solver::Saga => Order::Drawn(generator),
+                // SAG and SAGA are unstable in a fixed order, and SAG even if each row comes once an epoch.
+                Solver::Sag => Order::Drawn(generator),
+                Solver::Sgd if !params.shuffle => Order::AsGiven,
+                Solver::Sgd | Solver::Saga => Order::Shuffled(generator),
             };
             let mut pass = Pass { online: false, threads: params.n_jobs, monitor };
             source.pass(order, &mut |examples, rows| self.run(examples, rows, &mut pass))?;
@@ -77,9 +76,10 @@ impl Trainer {
             source.pass(Order::AsGiven, &mut |examples, rows| self.survey(examples, rows, monitor))?;
             self.columns.sort_seen();
             self.columns.recentre();
+            self.inspect(source, params)?;
         }
         if let Some(model) = start {
-            self.start_from(model, source.rows() as f64);
+            self.start_from(model, source.rows() as f64)?;
         }
         if self.columns.is_kept() {
             let rows = if params.loss.has_own_units() || params.task == crate::Task::Regression { CALIBRATION_ROWS } else { 1 };

@@ -2,6 +2,7 @@
 
 mod calibration;
 mod epochs;
+mod inspection;
 mod order;
 mod pass;
 mod source;
@@ -19,7 +20,7 @@ pub(crate) use undo::Undo;
 use crate::bank::{Bank, Grid, Layout, Panel, Shape, Span};
 use crate::data::{Centres, Columns, Examples, Outputs, Rows};
 use crate::error::Result;
-use crate::model::Model;
+use crate::model::{Model, Weights};
 use crate::rules::{self, Rule, Shared};
 use crate::simd::{LANES, reserve};
 use crate::{Params, Schedule};
@@ -88,7 +89,7 @@ impl Trainer {
     }
 
     /// Makes new banks start from `model`, which counts as `head_start` rows beyond the clock.
-    pub fn start_from(&mut self, model: &Model, head_start: f64) {
+    pub fn start_from(&mut self, model: &Model, head_start: f64) -> Result<()> {
         if self.columns.is_kept() && !self.columns.tally.dense {
             for weights in &model.panels {
                 let cell = |lane, column| weights.values[weights.grid.cell(lane, column)];
@@ -103,13 +104,20 @@ impl Trainer {
                 panel.registers.intercept = weights.scores_at(self.columns.centres(), 1.0);
             }
             bank.pace.dial.head_start = head_start;
-            rule.import(bank, &self.columns, weights, self.clock);
+            match self.columns.centres().rotation {
+                None => rule.import(bank, &self.columns, weights, self.clock),
+                Some(rotation) => {
+                    let mut turned = weights.iter().map(Weights::try_clone).collect::<Result<Vec<_>>>()?;
+                    turned.iter_mut().for_each(|weights| weights.turn(rotation, false));
+                    rule.import(bank, &self.columns, &turned, self.clock);
+                }
+            }
         }
+        Ok(())
     }
 
-    /// Makes the starting weights the mean of all the steps on the clock, so that new rows only refine it.
-    pub fn count_as_average(&mut self) {
-        let steps = self.clock as f64;
+    /// Makes the starting weights the mean of `steps` steps, so that new rows only refine it.
+    pub fn count_as_average(&mut self, steps: f64) {
         for Unit { bank, .. } in &mut self.units {
             let (weight, horizon) = (steps * steps / 2.0, bank.pace.dial.horizon);
             for Panel { registers, .. } in &mut bank.panels {
@@ -128,6 +136,9 @@ impl Trainer {
                 rule.export(panel, shared, only.unwrap_or(self.columns.span()), target);
                 if only.is_some() && !centres.columns.is_empty() {
                     rule.export(panel, shared, Span::listed(self.columns.width, centres.columns), target);
+                }
+                if let Some(rotation) = centres.rotation {
+                    target.turn(rotation, true);
                 }
                 target.intercepts = target.scores_at(centres, -1.0);
                 if rules::ties_intercept(rule.params(), &self.columns) {

@@ -70,7 +70,7 @@ impl Trainer {
         let (mut batch, mut unreported) = (Batch::default(), 0);
         while !rows.is_empty() {
             batch.stage(examples, rows, usize::MAX, self.columns.centres())?;
-            self.columns.observe(&batch);
+            self.columns.observe(&batch, false);
             rows = rows.skip(batch.block.len());
             unreported += batch.block.stored() + ROW_WORK * batch.block.len();
             if unreported > SLICE_WORK / 4 {
@@ -127,7 +127,7 @@ impl Trainer {
         let (batch, scratch, mut done) = (&mut Batch::default(), &mut Scratch::default(), 0);
         while done < count {
             batch.stage(examples, rows.skip(done), count - done, self.columns.centres())?;
-            self.columns.observe(batch);
+            self.columns.observe(batch, self.units[0].rule.params().ignores_outliers());
             let (columns, clock): (&Columns, _) = (&self.columns, self.clock + done as u64);
             for Unit { rule, bank } in &mut self.units {
                 let mut from = 0;

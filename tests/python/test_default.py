@@ -249,3 +249,46 @@ def test_sparse_text_reaches_the_optimum():
     y = (counts @ rng.normal(size=3000) + 10 * rng.normal(size=2000) > 0) * 1
     model, exact = make("log_loss", alpha=1e-2).fit(counts, y), LogisticRegression(C=1 / 20, tol=1e-8, max_iter=2000).fit(counts, y)
     assert objective(model, counts, y) <= 1.02 * objective(model, counts, y, at=(exact.coef_[0], exact.intercept_[0]))
+
+
+@pytest.mark.filterwarnings("ignore:The penalty dominates")
+@layouts
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+@pytest.mark.parametrize("every", [200, 20_000])
+def test_sentinel_values_do_not_silence_their_column(layout, loss, every):
+    X = np.random.default_rng(0).normal(size=(12_000, 5))
+    y = X[:, 0] > X[:, 1]
+    X[np.flatnonzero(y)[50::every], 0] = 999_999
+    X = LAYOUTS[layout](X)
+    assert min(model.score(X, y) for model in (make(loss).fit(X, y), feed(make(loss), X, y, 32))) > 0.99
+
+
+@layouts
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+def test_columns_that_span_orders_of_magnitude(layout, loss):
+    X = np.random.default_rng(0).lognormal(0, 3, (5000, 5))
+    X, y = LAYOUTS[layout](X), X[:, 0] > X[:, 1]
+    assert make(loss).fit(X, y).score(X, y) >= LogisticRegression(C=2, solver="newton-cholesky").fit(X, y).score(X, y) - 0.01
+
+
+@layouts
+@pytest.mark.parametrize("params", [{}, {"penalty": None}, {"solver": "saga"}, {"warm_start": True}])
+def test_a_signal_between_nearly_collinear_columns(layout, params):
+    rng = np.random.default_rng(0)
+    start, duration, year = 1.7e9 + rng.uniform(0, 3e7, 3000), rng.exponential(3600, 3000), rng.uniform(1990, 2020, 3000)
+    X = np.c_[start, rng.normal(size=(3000, 80)), start + duration, year, year**2, start]
+    y = duration / 3600 + (year - 2005) ** 2 / 60 + rng.normal(size=3000)
+    model, rows = make("squared_error", **params), LAYOUTS[layout](X)
+    target = optimum(model, X[:, :-1], y)
+    assert objective(model.fit(rows, y).fit(rows, y), X, y) <= 1.02 * target
+    assert objective(model.set_params(solver="sgd").partial_fit(rows[:10], y[:10]), X, y) <= 1.02 * target
+    assert make("log_loss").fit(rows, duration > 3600).score(rows, duration > 3600) > 0.98
+
+
+def test_a_small_batch_does_not_wreck_weights_from_elsewhere():
+    X, y = awkward("heavy", False)
+    exact = Ridge().fit(X, y)
+    for start in range(0, 200, 10):
+        model = make("squared_error")
+        model.coef_, model.intercept_ = exact.coef_, exact.intercept_
+        assert model.partial_fit(X[start : start + 10], y[start : start + 10]).score(X, y) > exact.score(X, y) - 0.01

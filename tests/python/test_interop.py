@@ -70,7 +70,7 @@ def test_onnx(name):
     converted = model.set_params(random_state=0).fit(X, target * 1 if name == "hinge" else target).to_sklearn()
     graph = to_onnx(converted, rows[:1], target_opset={"": 17, "ai.onnx.ml": 3})
     found = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[0]
-    assert found.ravel().tolist() == pytest.approx(model.predict(rows).tolist(), rel=1e-5, abs=1e-4)
+    assert found.ravel().tolist() == pytest.approx(model.predict(rows).tolist(), abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore")

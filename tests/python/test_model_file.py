@@ -98,7 +98,7 @@ def test_a_save_that_fails_leaves_the_old_file_and_no_litter(saved):
 
 
 def example(name, *arguments, text=None):
-    command = ["cargo", "run", "--quiet", "--profile=test", "--features=scalar", "--example", name, "--", *map(str, arguments)]
+    command = ["cargo", "run", "--quiet", "--features=scalar", "--example", name, "--", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, input=text, capture_output=True, text=True, check=True).stdout
 
 
@@ -117,3 +117,8 @@ def test_python_reads_a_model_that_rust_trained(tmp_path):
     model = schuss.load(tmp_path / "model")
     assert (model.loss, model.classes_.tolist()) == ("log_loss", ["cycle", "run", "walk"])
     assert model.partial_fit([[5.0, 110.0]], ["walk"]).predict([[5, 110], [11, 170], [24, 80]]).tolist() == ["walk", "run", "cycle"]
+
+
+@pytest.mark.rust
+def test_the_custom_loss_example_ignores_the_outliers():
+    assert "log-cosh predicts 300 for 300" in example("custom_loss")

@@ -93,11 +93,11 @@ proptest! {
     }
 
     #[test]
-    fn a_file_with_a_flipped_bit_is_refused_or_the_same(case in cases(), position in any::<prop::sample::Index>(), bit in 0..8) {
+    fn a_file_with_a_flipped_bit_is_refused_or_the_same(case in cases(), position in any::<prop::sample::Index>(), bit in 0..8u8) {
         let mut learner = case.new_stream();
         case.feed(&mut learner, 0, ROWS);
         let mut bytes = learner.to_bytes(&Notes::default()).unwrap();
-        *position.get_mut(&mut bytes) ^= 1 << bit;
+        *position.get_mut(&mut bytes) ^= 1u8 << bit;
         prop_assert!(Learner::from_bytes(&bytes).map_or(true, |(loaded, _)| weights(&loaded) == weights(&learner)));
     }
 

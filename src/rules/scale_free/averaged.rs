@@ -192,7 +192,7 @@ impl ScaleFree {
             let (old, own) = (stiffness[column], f64::clamp(value * value * curvature, FLOOR, FLOOR.recip()));
             if old == 0.0 {
                 (stiffness[column], rates[column]) = (own, (own + self.l2 * dial.horizon).recip());
-            } else if old < own * share {
+            } else if old < own * share && (old == FLOOR || !self.params.ignores_outliers()) {
                 let allowed = old / share * largest_growth(dial.horizon - dial.head_start) / OUTWEIGHS;
                 columns.push(column as u32);
                 new.push(own);
@@ -218,7 +218,9 @@ impl ScaleFree {
         let search = &mut dial.search;
         search.strikes = if objective > search.best - threshold { search.strikes + 1 } else { 0 };
         search.best = search.best.min(objective);
-        let evidence = if search.may_remember { 1 } else { epoch.number } * epoch.rows.div_ceil(ROWS_PER_STRIKE);
+        // Averaged steps all but skip the rows that the moments underrate, so anchored ones must have the last word.
+        let worth = if search.may_remember { usize::from(!columns.estimated) } else { epoch.number };
+        let evidence = worth * epoch.rows.div_ceil(ROWS_PER_STRIKE);
         let patience = self.params.n_iter_no_change;
         if search.strikes >= patience || (evidence >= patience && to_come <= 4.0 * threshold) {
             bank.stop();
