@@ -9,11 +9,10 @@ import argparse
 import sys
 import warnings
 
+import schuss
 from suites import calls, data_sets, epochs, models, streams
 from suites.measure import chart, print_table
 from threadpoolctl import threadpool_limits
-
-import schuss
 
 SUITES = {
     "epochs": epochs.equal_epochs,
@@ -34,10 +33,16 @@ SUITES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default"
+    )
     parser.add_argument("--simd", choices=schuss.simd_levels(), default=schuss.simd_levels()[0])
-    parser.add_argument("--data", help="a folder with a real_data.py whose load(name) gives X, y, X_test, y_test")
+    parser.add_argument(
+        "--data", help="a folder with a real_data.py whose load(name) gives X, y, X_test, y_test"
+    )
     parser.add_argument("--chart", help="where to draw the epochs suite")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):

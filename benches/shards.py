@@ -1,21 +1,23 @@
 """How rounds, traffic and quality change with the number of shards, simulated in one process."""
 
 import numpy as np
-from suites.measure import Shape
-
 import schuss
 from schuss._core import Consensus
 from schuss._fitted import Fitted
+from suites.measure import Shape
 
 
 def simulate(X, y, parts):
-    """Do what `schuss.dask.fit` does, and return the model and the bytes that one shard exchanges in a round."""
+    """Do as `schuss.dask.fit` does. Return the model, and the bytes a shard exchanges in a round."""
     model = schuss.SGDClassifier("log_loss", random_state=0)
     targets, codes = model._discover(y)
     shards, memories = [(X[rows], codes[rows], None) for rows in parts], [np.empty(0)] * len(parts)
     consensus = Consensus(model._params(targets), targets.kind, X.shape[1], False)
     while (message := consensus.message()) is not None:
-        replies = (Consensus.answer(message, number, targets.kind, shard, memories[number]) for number, shard in enumerate(shards))
+        replies = (
+            Consensus.answer(message, number, targets.kind, shard, memories[number])
+            for number, shard in enumerate(shards)
+        )
         answers, memories = zip(*replies, strict=True)
         consensus.absorb(sum(answers))
         traffic = len(message) + answers[0].nbytes
@@ -28,10 +30,15 @@ def main():
     # Correlated columns, of very different scales.
     X = (X + X[:, :1]) * np.geomspace(0.1, 1000, 100)
     X, y, X_test, y_test = X[50_000:], y[50_000:], X[:50_000], y[:50_000]
-    print(f"One machine: {schuss.SGDClassifier('log_loss', random_state=0).fit(X, y).score(X_test, y_test):.4f}\n")
-    print("| shards | mixed: rounds | accuracy | sorted by label: rounds | accuracy | kB a shard and round |\n|--:|--:|--:|--:|--:|--:|")
+    alone = schuss.SGDClassifier("log_loss", random_state=0).fit(X, y)
+    print(f"One machine: {alone.score(X_test, y_test):.4f} in {alone.n_iter_} epochs\n")
+    print("| shards | mixed: rounds | accuracy | sorted: rounds | accuracy | kB a shard and round |")
+    print("|--:|--:|--:|--:|--:|--:|")
     for count in (2, 4, 16, 64, 256):
-        results = [simulate(X, y, np.array_split(order, count)) for order in (np.arange(len(y)), np.argsort(y, kind="stable"))]
+        results = [
+            simulate(X, y, np.array_split(order, count))
+            for order in (np.arange(len(y)), np.argsort(y, kind="stable"))
+        ]
         cells = [f"{model.n_iter_} | {model.score(X_test, y_test):.4f}" for model, _ in results]
         print(f"| {count} | {' | '.join(cells)} | {results[0][1] / 1000:.0f} |")
 

@@ -20,7 +20,8 @@ impl LossFunction for LogCosh {
 fn main() -> schuss::Result<()> {
     // y = 3x, except that one reading in twenty is wildly off.
     let x = Array2::from_shape_fn((400, 1), |(row, _)| row as f64);
-    let y: Vec<f64> = (0..400).map(|row| 3.0 * f64::from(row) + if row % 20 == 0 { 5000.0 } else { 0.0 }).collect();
+    let y: Vec<f64> =
+        (0..400).map(|row| 3.0 * f64::from(row) + if row % 20 == 0 { 5000.0 } else { 0.0 }).collect();
 
     for (name, loss) in [("squared error", Loss::SquaredError), ("log-cosh", Loss::custom(LogCosh))] {
         let mut model = Regressor::new(Params { loss, ..Params::regressor() })?;

@@ -3,10 +3,9 @@
 import time
 import warnings
 
+import schuss
 from sklearn import datasets, linear_model
 from sklearn.model_selection import train_test_split
-
-import schuss
 
 warnings.simplefilter("ignore")
 problems = {

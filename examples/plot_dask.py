@@ -6,10 +6,9 @@ The objective is what the blocks see, so it starts low: alone, each finds its on
 import dask.array as da
 import matplotlib.pyplot as plt
 import numpy as np
+import schuss.dask
 from distributed import Client
 from sklearn.datasets import make_classification
-
-import schuss.dask
 
 if __name__ == "__main__":
     X, y = make_classification(40_000, n_clusters_per_class=1, random_state=0)

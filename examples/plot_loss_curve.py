@@ -2,9 +2,8 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import load_iris
-
 from schuss import SGDClassifier
+from sklearn.datasets import load_iris
 
 X, y = load_iris(return_X_y=True)
 X, y = X[y > 0], y[y > 0]

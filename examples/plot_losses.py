@@ -2,7 +2,6 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
-
 import schuss
 
 _, (margins, errors, penalties) = plt.subplots(1, 3, figsize=(11.5, 3.8), layout="constrained")

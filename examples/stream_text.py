@@ -2,13 +2,16 @@
 
 from itertools import islice, product
 
-from sklearn.feature_extraction.text import HashingVectorizer
-
 from schuss import SGDClassifier
+from sklearn.feature_extraction.text import HashingVectorizer
 
 # Stands in for a large file with a label and a text on each line.
 verbs = {"sport": ["won", "lost", "played"], "food": ["baked", "ate", "salted"]}
-lines = (f"{label}\t{who} {verb} it" for label in verbs for who, verb in product(["we", "they", "you"], verbs[label]))
+lines = (
+    f"{label}\t{who} {verb} it"
+    for label in verbs
+    for who, verb in product(["we", "they", "you"], verbs[label])
+)
 vectorizer = HashingVectorizer()
 
 

@@ -19,14 +19,18 @@ impl Weights {
 
     /// Restates the weights on the axes of `rotation`, or `back` on the columns.
     pub fn turn(&mut self, rotation: &Rotation, back: bool) {
-        (0..self.grid.models).for_each(|lane| rotation.turn_weights(&mut self.values, |column| self.grid.cell(lane, column), back));
+        (0..self.grid.models).for_each(|lane| {
+            rotation.turn_weights(&mut self.values, |column| self.grid.cell(lane, column), back)
+        });
     }
 
     /// The scores of the row `sign · centres`: how an intercept changes between raw and centred columns.
     pub fn scores_at(&self, centres: Centres, sign: f64) -> Lanes {
         let mut scores = self.intercepts;
         for (lane, score) in scores.iter_mut().enumerate().take(self.grid.models) {
-            let term = |&column: &u32| centres.values[column as usize] * self.values[self.grid.cell(lane, column as usize)];
+            let term = |&column: &u32| {
+                centres.values[column as usize] * self.values[self.grid.cell(lane, column as usize)]
+            };
             *score += sign * centres.columns.iter().map(term).sum::<f64>();
         }
         scores
@@ -36,11 +40,19 @@ impl Weights {
     pub fn absorb_intercepts(&mut self, columns: &Columns) {
         let centres = columns.centres();
         for lane in 0..self.grid.models {
-            let cells = centres.columns.iter().map(|&column| (column as usize, self.grid.cell(lane, column as usize)));
+            let cells = centres
+                .columns
+                .iter()
+                .map(|&column| (column as usize, self.grid.cell(lane, column as usize)));
             // In units of the centre, and with a floor for constant columns.
-            let room = |column: usize| (columns.moment(column) / columns.mean_weight() / centres.values[column].powi(2)).max(1e-20).recip();
+            let room = |column: usize| {
+                (columns.moment(column) / columns.mean_weight() / centres.values[column].powi(2))
+                    .max(1e-20)
+                    .recip()
+            };
             let used: Vec<_> = cells.filter(|&(_, cell)| self.values[cell] != 0.0).collect();
-            let share = std::mem::take(&mut self.intercepts[lane]) / (1.0 + used.iter().map(|&(column, _)| room(column)).sum::<f64>());
+            let share = std::mem::take(&mut self.intercepts[lane])
+                / (1.0 + used.iter().map(|&(column, _)| room(column)).sum::<f64>());
             for (column, cell) in used {
                 let moved = self.values[cell] + share * room(column) / centres.values[column];
                 self.values[cell] = if moved * self.values[cell] > 0.0 { moved } else { 0.0 };
@@ -60,7 +72,8 @@ impl Model {
         if shape.cells() > 1 << 24 {
             reserve(shape.cells())?;
         }
-        let panel = |grid: Grid| Ok(Weights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] });
+        let panel =
+            |grid: Grid| Ok(Weights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] });
         Ok(Self { shape, panels: shape.grids().map(panel).collect::<Result<_>>()? })
     }
 
@@ -76,7 +89,8 @@ impl Model {
             own[..grid.models].copy_from_slice(&intercepts[grid.first..][..grid.models]);
             for column in 0..shape.width {
                 for lane in 0..grid.models {
-                    values[grid.cell(lane, column)] = coefficients[(grid.first + lane) * shape.width + column];
+                    values[grid.cell(lane, column)] =
+                        coefficients[(grid.first + lane) * shape.width + column];
                 }
             }
         }
@@ -84,7 +98,10 @@ impl Model {
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        Ok(Self { shape: self.shape, panels: self.panels.iter().map(Weights::try_clone).collect::<Result<_>>()? })
+        Ok(Self {
+            shape: self.shape,
+            panels: self.panels.iter().map(Weights::try_clone).collect::<Result<_>>()?,
+        })
     }
 
     /// The inverse of [`Self::from_rows`].
@@ -96,7 +113,9 @@ impl Model {
             for start in (0..width).step_by(RUN) {
                 for lane in 0..grid.models {
                     let row = &mut coefficients[(grid.first + lane) * width..][start..width.min(start + RUN)];
-                    row.iter_mut().zip(start..).for_each(|(weight, column)| *weight = values[grid.cell(lane, column)]);
+                    row.iter_mut()
+                        .zip(start..)
+                        .for_each(|(weight, column)| *weight = values[grid.cell(lane, column)]);
                 }
             }
         }
@@ -140,7 +159,8 @@ impl Model {
                 for (position, product) in (first..first + length).zip(products) {
                     let target = &mut scores[position * self.shape.models + grid.first..];
                     let score = product + kernel.load(intercepts);
-                    if self.panels.len() > 1 { score.when(own, kernel.load(target)) } else { score }.store(target);
+                    if self.panels.len() > 1 { score.when(own, kernel.load(target)) } else { score }
+                        .store(target);
                 }
             }
             first += length;

@@ -29,7 +29,11 @@ pub trait Monitor {
     }
 
     /// Called after each epoch of `fit`. `snapshot` copies the model so far; `Break` ends the fit with it.
-    fn epoch_done(&mut self, _epoch: &Epoch, _snapshot: &dyn Fn() -> Result<Learner>) -> Result<ControlFlow<()>> {
+    fn epoch_done(
+        &mut self,
+        _epoch: &Epoch,
+        _snapshot: &dyn Fn() -> Result<Learner>,
+    ) -> Result<ControlFlow<()>> {
         Ok(ControlFlow::Continue(()))
     }
 }

@@ -194,10 +194,17 @@ impl Params {
         require(self.average != Some(0), "average", 0, "a step, counted from 1")?;
         require(max_iter > 0, "max_iter", max_iter, "1 or more")?;
         require(patience > 0, "n_iter_no_change", patience, "1 or more")?;
-        require(fraction > 0.0 && fraction < 1.0, "validation_fraction", fraction, "strictly between 0 and 1")?;
+        require(
+            fraction > 0.0 && fraction < 1.0,
+            "validation_fraction",
+            fraction,
+            "strictly between 0 and 1",
+        )?;
         require(self.n_jobs > 0, "n_jobs", 0, "other than 0")?;
         if let ClassWeight::Given(weights) = &self.class_weight {
-            weights.iter().try_for_each(|&weight| require(is_amount(weight), "class_weight", weight, AMOUNT))?;
+            weights
+                .iter()
+                .try_for_each(|&weight| require(is_amount(weight), "class_weight", weight, AMOUNT))?;
         }
         self.tol.map_or(Ok(()), |tol| require(is_amount(tol), "tol", tol, AMOUNT))
     }
@@ -212,9 +219,11 @@ impl Params {
             Task::Regression if self.loss.needs_classes() => {
                 Err(Error::conflict(&self.loss, task, "use it with a classifier"))
             }
-            Task::OneClass if !plain_svm || self.positive || self.early_stopping => {
-                Err(Error::conflict("another loss or penalty, positive or early_stopping", task, "leave them as they are"))
-            }
+            Task::OneClass if !plain_svm || self.positive || self.early_stopping => Err(Error::conflict(
+                "another loss or penalty, positive or early_stopping",
+                task,
+                "leave them as they are",
+            )),
             Task::Regression | Task::OneClass if self.class_weight != ClassWeight::Uniform => {
                 Err(Error::conflict("class_weight", task, "give a weight for each row instead"))
             }
@@ -233,21 +242,35 @@ impl Params {
                 return Err(Error::conflict(solver, &self.loss, "it needs a smooth loss, such as log_loss"));
             }
             if schedule != ScaleFree {
-                return Err(Error::conflict(solver, "learning_rate, eta0, power_t or average", "it sets its own steps"));
+                return Err(Error::conflict(
+                    solver,
+                    "learning_rate, eta0, power_t or average",
+                    "it sets its own steps",
+                ));
             }
             if self.solver == Solver::Sag && (self.penalty.shares().0 > 0.0 || self.positive) {
-                return Err(Error::conflict(solver, "an l1 or elasticnet penalty, or positive", "use solver=\"saga\""));
+                return Err(Error::conflict(
+                    solver,
+                    "an l1 or elasticnet penalty, or positive",
+                    "use solver=\"saga\"",
+                ));
             }
         }
         let has_margin = matches!(self.loss, Loss::Hinge | Loss::EpsilonInsensitive { .. });
         match schedule {
             Optimal if self.alpha == 0.0 => Err(Error::conflict("alpha=0", named, "it divides by alpha")),
-            Pa1 | Pa2 if !has_margin => Err(Error::conflict(named, &self.loss, "use hinge or epsilon_insensitive")),
-            Pa1 | Pa2 if self.task == Task::OneClass => Err(Error::conflict(named, "one-class", "use \"auto\"")),
+            Pa1 | Pa2 if !has_margin => {
+                Err(Error::conflict(named, &self.loss, "use hinge or epsilon_insensitive"))
+            }
+            Pa1 | Pa2 if self.task == Task::OneClass => {
+                Err(Error::conflict(named, "one-class", "use \"auto\""))
+            }
             ScaleFree | Adagrad | Ftrl if self.average.is_some() => {
                 Err(Error::conflict(named, "average", "only the textbook schedules take it"))
             }
-            ScaleFree | Ftrl if custom => Err(Error::conflict(named, "a custom penalty", "use a textbook schedule")),
+            ScaleFree | Ftrl if custom => {
+                Err(Error::conflict(named, "a custom penalty", "use a textbook schedule"))
+            }
             _ => Ok(()),
         }
     }
@@ -266,7 +289,8 @@ impl Params {
     /// Whether a few huge values may be left out of the column statistics. One-class needs the true mean row.
     pub(crate) fn ignores_outliers(&self) -> bool {
         use Loss::*;
-        self.task != Task::OneClass && !matches!(self.loss, SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. })
+        self.task != Task::OneClass
+            && !matches!(self.loss, SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. })
     }
 
     /// ν, the factor on the intercept in the one-class objective; 0 for the other tasks.
@@ -277,7 +301,11 @@ impl Params {
 
     #[inline(always)]
     pub(crate) fn eta(&self) -> f64 {
-        self.eta0.unwrap_or(if matches!(self.learning_rate, Schedule::Adagrad | Schedule::Ftrl) { 0.5 } else { 0.01 })
+        self.eta0.unwrap_or(if matches!(self.learning_rate, Schedule::Adagrad | Schedule::Ftrl) {
+            0.5
+        } else {
+            0.01
+        })
     }
 
     pub(crate) fn exponent(&self) -> f64 {

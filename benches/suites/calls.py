@@ -17,17 +17,32 @@ def per_call(call, arguments):
 
 def one_row():
     """One call on a few rows, beside scikit-learn, river's `learn_one` and Vowpal Wabbit's `learn`."""
-    for shape in [Shape(20_000, 20, 2), Shape(20_000, 100, 10), Shape(20_000, 2**10, 2, 30), Shape(20_000, 2**22, 2, 30), Shape(20_000, 130_000, 20, 129)]:
+    for shape in [
+        Shape(20_000, 20, 2),
+        Shape(20_000, 100, 10),
+        Shape(20_000, 2**10, 2, 30),
+        Shape(20_000, 2**22, 2, 30),
+        Shape(20_000, 130_000, 20, 129),
+    ]:
         X, y = shape.data()
         models = [model.partial_fit(X[:100], y[:100], np.unique(y)) for model in shape.pair(loss="log_loss")]
         for size in (1, 32):
-            batches = [(X[start : start + size], y[start : start + size]) for start in range(0, min(5000 * size, len(y)), size)]
-            times = [per_call(model.partial_fit, batches[:count]) for model, count in zip(models, (60, None), strict=True)]
+            batches = [
+                (X[start : start + size], y[start : start + size])
+                for start in range(0, min(5000 * size, len(y)), size)
+            ]
+            times = [
+                per_call(model.partial_fit, batches[:count])
+                for model, count in zip(models, (60, None), strict=True)
+            ]
             yield Row(f"{shape}, partial_fit on {size}", *times)
         for method in ("predict", "predict_proba"):
             rows = [(X[row : row + 1],) for row in range(2000)]
             models[1].predict(X)
-            times = [per_call(lambda row, model=model, method=method: getattr(model, method)(row), rows[:count]) for model, count in zip(models, (60, None), strict=True)]
+            times = [
+                per_call(lambda row, model=model, method=method: getattr(model, method)(row), rows[:count])
+                for model, count in zip(models, (60, None), strict=True)
+            ]
             yield Row(f"{shape}, {method} on 1", *times)
     yield from online_peers()
 
@@ -40,15 +55,31 @@ def online_peers():
     X, y = shape.data()
     rows = [(X[row : row + 1], y[row : row + 1]) for row in range(len(y))]
     ours = per_call(shape.pair(loss="log_loss")[1].partial_fit(X[:9], y[:9], [0, 1]).partial_fit, rows)
-    dicts = [(dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)), bool(label[0])) for row, label in rows]
+    dicts = [
+        (dict(zip(row.indices.tolist(), row.data.tolist(), strict=True)), bool(label[0]))
+        for row, label in rows
+    ]
     yield Row(f"{shape}, river", per_call(river.linear_model.LogisticRegression().learn_one, dicts), ours)
-    lines = [(f"{2 * label - 1} | " + " ".join(f"{column}:{value:.4f}" for column, value in row.items()),) for row, label in dicts]
-    yield Row(f"{shape}, Vowpal Wabbit", per_call(vowpalwabbit.Workspace("--quiet --loss_function logistic").learn, lines), ours)
+    lines = [
+        (f"{2 * label - 1} | " + " ".join(f"{column}:{value:.4f}" for column, value in row.items()),)
+        for row, label in dicts
+    ]
+    yield Row(
+        f"{shape}, Vowpal Wabbit",
+        per_call(vowpalwabbit.Workspace("--quiet --loss_function logistic").learn, lines),
+        ours,
+    )
 
 
 def many_rows():
     """A million rows, beside scikit-learn."""
-    for shape in [Shape(10**6, 20, 2), Shape(10**6, 100, 10), Shape(10**6, 100, 10, dtype="float32"), Shape(10**6, 47_236, 2, 30), Shape(10**6, 47_236, 20, 30)]:
+    for shape in [
+        Shape(10**6, 20, 2),
+        Shape(10**6, 100, 10),
+        Shape(10**6, 100, 10, dtype="float32"),
+        Shape(10**6, 47_236, 2, 30),
+        Shape(10**6, 47_236, 20, 30),
+    ]:
         X, y = shape.data()
         models = [model.fit(X[:2000], y[:2000]) for model in shape.pair(loss="log_loss", max_iter=2)]
         for method in ("predict", "decision_function", "predict_proba"):

@@ -1,6 +1,7 @@
 """`fit` at default settings, until each side stops by itself."""
 
 import numpy as np
+import schuss
 import scipy.sparse as sp
 from sklearn import datasets, linear_model, metrics, svm
 from sklearn.kernel_approximation import Nystroem
@@ -8,20 +9,35 @@ from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 
-import schuss
-from suites.measure import Row, Shape, real_set, seconds
+from suites.measure import Row, Shape, duration, real_set, seconds
 
 
 def generated():
     """Default `fit` beside scikit-learn's, both on standardized columns. The note has the test scores."""
-    problems = {name: getattr(datasets, f"load_{name}")(return_X_y=True) for name in ("digits", "breast_cancer", "diabetes")}
-    for shape in [Shape(500_000, 20, 2), Shape(20_000, 100, 2), Shape(100_000, 54, 7), Shape(10_000, 300, 10), Shape(500_000, 20, 0), Shape(50_000, 200, 0), Shape(200_000, 47_236, 2, 63), Shape(30_000, 47_236, 20, 63)]:
+    problems = {
+        name: getattr(datasets, f"load_{name}")(return_X_y=True)
+        for name in ("digits", "breast_cancer", "diabetes")
+    }
+    for shape in [
+        Shape(500_000, 20, 2),
+        Shape(20_000, 100, 2),
+        Shape(100_000, 54, 7),
+        Shape(10_000, 300, 10),
+        Shape(500_000, 20, 0),
+        Shape(50_000, 200, 0),
+        Shape(200_000, 47_236, 2, 63),
+        Shape(30_000, 47_236, 20, 63),
+    ]:
         problems[str(shape)] = shape.data()
     for name, (X, y) in problems.items():
-        X, X_test, y, y_test = train_test_split(X if sp.issparse(X) else StandardScaler().fit_transform(X), y, random_state=0)
+        X, X_test, y, y_test = train_test_split(
+            X if sp.issparse(X) else StandardScaler().fit_transform(X), y, random_state=0
+        )
         models = Shape(0, 0, 0 if y.dtype.kind == "f" else 2).pair()
         times = [seconds(model.fit, X, y) for model in models]
-        yield Row(name, *times, " against ".join(f"{model.score(X_test, y_test):.3f}" for model in models[::-1]))
+        yield Row(
+            name, *times, " against ".join(f"{model.score(X_test, y_test):.3f}" for model in models[::-1])
+        )
 
 
 def peers(task, rows):
@@ -30,11 +46,23 @@ def peers(task, rows):
 
     if task == "regression":
         liblinear = svm.LinearSVR(C=0.5 / (rows * 1e-4), loss="squared_epsilon_insensitive")
-        return {"SGD": linear_model.SGDRegressor(random_state=0), "LIBLINEAR": liblinear, "Snap ML": snapml.LinearRegression(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1)}
+        return {
+            "SGD": linear_model.SGDRegressor(random_state=0),
+            "LIBLINEAR": liblinear,
+            "Snap ML": snapml.LinearRegression(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1),
+        }
     if task == "anomalies":
         return {"SGD": linear_model.SGDOneClassSVM(0.05, random_state=0)}
-    found = {"SGD": linear_model.SGDClassifier(random_state=0), "LIBLINEAR": svm.LinearSVC(C=1 / (rows * 1e-4)), "Snap ML": snapml.SupportVectorMachine(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1)}
-    return {name: OneVsRestClassifier(model) for name, model in found.items() if name != "Snap ML"} if task == "labels" else found
+    found = {
+        "SGD": linear_model.SGDClassifier(random_state=0),
+        "LIBLINEAR": svm.LinearSVC(C=1 / (rows * 1e-4)),
+        "Snap ML": snapml.SupportVectorMachine(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1),
+    }
+    return (
+        {name: OneVsRestClassifier(model) for name, model in found.items() if name != "Snap ML"}
+        if task == "labels"
+        else found
+    )
 
 
 def quality(task, model, X, y):
@@ -45,8 +73,18 @@ def quality(task, model, X, y):
 
 
 def real():
-    """Default `fit` on real sets, beside the fastest of scikit-learn's SGD, LIBLINEAR and Snap ML. Needs --data."""
-    tasks = {"news20": "classes", "fashion": "classes", "amazon_access": "ranking", "california": "regression", "doctor_visits": "regression", "reuters90": "labels", "yeast": "labels", "anom_http": "anomalies", "anom_mammography": "anomalies"}
+    """Default `fit` on --data, beside the fastest of scikit-learn's SGD, LIBLINEAR and Snap ML."""
+    tasks = {
+        "news20": "classes",
+        "fashion": "classes",
+        "amazon_access": "ranking",
+        "california": "regression",
+        "doctor_visits": "regression",
+        "reuters90": "labels",
+        "yeast": "labels",
+        "anom_http": "anomalies",
+        "anom_mammography": "anomalies",
+    }
     for name, task in tasks.items():
         if (data := real_set(name)) is None:
             return
@@ -57,11 +95,23 @@ def real():
         if task == "anomalies":
             scaler = StandardScaler().fit(X)
             kernel = Nystroem(gamma=1 / X.shape[1], random_state=0).fit(scaler.transform(X))
-            X, X_test = (np.ascontiguousarray(kernel.transform(scaler.transform(rows))) for rows in (X, X_test))
-        ours = {"regression": schuss.SGDRegressor(), "anomalies": schuss.SGDOneClassSVM(0.05)}.get(task, schuss.SGDClassifier())
+            X, X_test = (
+                np.ascontiguousarray(kernel.transform(scaler.transform(rows))) for rows in (X, X_test)
+            )
+        ours = {"regression": schuss.SGDRegressor(), "anomalies": schuss.SGDOneClassSVM(0.05)}.get(
+            task, schuss.SGDClassifier()
+        )
         models = {"schuss": ours.set_params(random_state=0), **peers(task, X.shape[0])}
         if task == "regression":
             models["Ridge"] = linear_model.Ridge(X.shape[0] * 1e-4)
         times = {key: seconds(model.fit, X, y) for key, model in models.items()}
-        note = "; ".join(f"{key} {quality(task, model, X_test, y_test):.3g} in {times[key] * 1e3:.3g} ms" for key, model in models.items())
-        yield Row(name, min(time for key, time in times.items() if key not in ("schuss", "Ridge")), times["schuss"], note)
+        note = "; ".join(
+            f"{key} {quality(task, model, X_test, y_test):.3g} in {duration(times[key])}"
+            for key, model in models.items()
+        )
+        yield Row(
+            name,
+            min(time for key, time in times.items() if key not in ("schuss", "Ridge")),
+            times["schuss"],
+            note,
+        )

@@ -38,7 +38,9 @@ OTHERS = [
 
 
 def five_epochs(shape, **params):
-    return shape.pair(**{"learning_rate": "optimal" if shape.classes else "invscaling", "max_iter": 5, "tol": None} | params)
+    return shape.pair(
+        **{"learning_rate": "optimal" if shape.classes else "invscaling", "max_iter": 5, "tol": None} | params
+    )
 
 
 def race(case, models, *data, **keywords):
@@ -50,7 +52,11 @@ def equal_epochs():
     for shape in CORE + OTHERS:
         data = shape.data()
         for loss in ["hinge", "log_loss"] if shape.classes > 1 else [None]:
-            row = race(f"{shape}{f', {loss}' if loss else ''}", five_epochs(shape, **({"loss": loss} if loss else {})), *data)
+            row = race(
+                f"{shape}{f', {loss}' if loss else ''}",
+                five_epochs(shape, **({"loss": loss} if loss else {})),
+                *data,
+            )
             yield row._replace(note="core" * (shape in CORE))
 
 
@@ -64,7 +70,12 @@ def options():
         "early stopping": {"early_stopping": True},
         "pa1": {"learning_rate": "pa1", "eta0": 1.0},
     }
-    for shape in [Shape(300_000, 54, 2), Shape(20_000, 200, 10), Shape(200_000, 47_236, 2, 63), Shape(30_000, 47_236, 10, 63)]:
+    for shape in [
+        Shape(300_000, 54, 2),
+        Shape(20_000, 200, 10),
+        Shape(200_000, 47_236, 2, 63),
+        Shape(30_000, 47_236, 10, 63),
+    ]:
         X, y = shape.data()
         for name, params in choices.items():
             weights = 0.5 + np.arange(len(y)) % 2 if name == "weights" else None
@@ -99,8 +110,19 @@ def bandwidth():
 
 def threads():
     """`n_jobs=2` beside our own single thread."""
-    for shape in [Shape(100_000, 54, 10), Shape(30_000, 784, 10), Shape(10_000, 300, 100), Shape(50_000, 47_236, 16, 63), Shape(15_000, 130_000, 20, 129), Shape(300, 10, 10)]:
-        yield race(str(shape), [five_epochs(shape, loss="log_loss", n_jobs=n_jobs)[1] for n_jobs in (1, 2)], *shape.data())
+    for shape in [
+        Shape(100_000, 54, 10),
+        Shape(30_000, 784, 10),
+        Shape(10_000, 300, 100),
+        Shape(50_000, 47_236, 16, 63),
+        Shape(15_000, 130_000, 20, 129),
+        Shape(300, 10, 10),
+    ]:
+        yield race(
+            str(shape),
+            [five_epochs(shape, loss="log_loss", n_jobs=n_jobs)[1] for n_jobs in (1, 2)],
+            *shape.data(),
+        )
 
 
 def scaling():
@@ -114,7 +136,11 @@ def scaling():
 
 def _fit_and_weigh(shape, side):
     def status(field):
-        return next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if field in line)
+        return next(
+            int(line.split()[1])
+            for line in Path("/proc/self/status").read_text().splitlines()
+            if field in line
+        )
 
     model, (X, y) = shape.pair(max_iter=3, tol=None)[side], shape.data()
     model.fit(X[:1000], y[:1000])
@@ -124,8 +150,13 @@ def _fit_and_weigh(shape, side):
 
 
 def memory():
-    """Three default epochs beside scikit-learn's, with the peak memory beyond the caller's data (Linux only)."""
-    for shape in [Shape(5_000_000, 8, 2), Shape(5_000_000, 8, 5), Shape(5_000_000, 1000, 0, 10), Shape(5_000_000, 8, 1)]:
+    """Three default epochs beside scikit-learn's, with the peak memory beyond the data (Linux only)."""
+    for shape in [
+        Shape(5_000_000, 8, 2),
+        Shape(5_000_000, 8, 5),
+        Shape(5_000_000, 1000, 0, 10),
+        Shape(5_000_000, 8, 1),
+    ]:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             (peer, peer_bytes), (ours, our_bytes) = pool.starmap(_fit_and_weigh, [(shape, 0), (shape, 1)], 1)
         yield Row(str(shape), peer, ours, f"{our_bytes:.0f} bytes a row, against {peer_bytes:.0f}")

@@ -5,10 +5,9 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+import schuss
 import scipy.sparse as sp
 from sklearn import linear_model
-
-import schuss
 
 
 class Row(NamedTuple):
@@ -33,18 +32,26 @@ class Shape(NamedTuple):
         return f"{layout} {self.rows:,} × {self.columns:,}{' f32' * (self.dtype == 'float32')}, {task}"
 
     def data(self):
-        """Return normal columns, or sparse rows of norm about 1 with skewed columns, and noisy linear targets."""
+        """Return normal columns, or sparse rows of norm near 1 with skewed columns; and noisy targets."""
         rng = np.random.default_rng(0)
         if self.entries:
             ends = np.r_[0, np.maximum(rng.poisson(self.entries, self.rows), 1).cumsum()]
             columns = rng.permutation(self.columns)[(self.columns * rng.random(ends[-1]) ** 3).astype(int)]
-            X = sp.csr_matrix((rng.random(ends[-1]) * (3 / self.entries) ** 0.5, columns, ends), self[:2], self.dtype)
+            X = sp.csr_matrix(
+                (rng.random(ends[-1]) * (3 / self.entries) ** 0.5, columns, ends), self[:2], self.dtype
+            )
             X.sum_duplicates()
         else:
             X = rng.standard_normal(self[:2], self.dtype)
         scores = X @ rng.standard_normal((self.columns, self.classes if self.classes > 2 else 1), self.dtype)
         scores = (scores - scores.mean(axis=0)) / scores.std(axis=0) + 0.3 * rng.standard_normal(scores.shape)
-        y = scores.argmax(axis=1) if self.classes > 2 else (scores[:, 0] > 0) * 1 if self.classes else scores[:, 0]
+        y = (
+            scores.argmax(axis=1)
+            if self.classes > 2
+            else (scores[:, 0] > 0) * 1
+            if self.classes
+            else scores[:, 0]
+        )
         return (abs(X) if self.classes == 1 else X), y
 
     def pair(self, **params):
@@ -72,7 +79,9 @@ def real_set(name):
 
 
 def duration(value):
-    unit, name = next(((unit, name) for unit, name in [(1, "s"), (1e-3, "ms")] if value >= unit), (1e-6, "µs"))
+    unit, name = next(
+        ((unit, name) for unit, name in [(1, "s"), (1e-3, "ms")] if value >= unit), (1e-6, "µs")
+    )
     return f"{value / unit:.3g} {name}"
 
 
@@ -81,7 +90,8 @@ def print_table(rows):
     done = []
     for row in rows:
         done.append(row)
-        print(f"| {row.case} | {duration(row.peer)} | {duration(row.ours)} | {row.peer / row.ours:.3g}× | {row.note} |", flush=True)
+        cells = row.case, duration(row.peer), duration(row.ours), f"{row.peer / row.ours:.3g}×", row.note
+        print(f"| {' | '.join(cells)} |", flush=True)
     if done:
         ratios = np.array([row.peer / row.ours for row in done])
         print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.3g}×, lowest {ratios.min():.3g}×.")

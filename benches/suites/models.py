@@ -1,11 +1,11 @@
 """Cross-validation, softmax, labels, log links, and the exact solvers."""
 
 import numpy as np
+import schuss
 from sklearn import linear_model, metrics
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 
-import schuss
 from suites.measure import Row, Shape, real_set, seconds
 
 
@@ -15,7 +15,7 @@ def contest(case, peer, ours, data, judge):
 
 
 def models():
-    """Each further model beside scikit-learn's nearest estimator. The note has our result, then the peer's."""
+    """Each further model beside scikit-learn's nearest estimator. The note has our result first."""
     yield from searches()
     yield from softmax()
     yield from regressions()
@@ -23,11 +23,25 @@ def models():
 
 
 def searches():
-    for shape in [Shape(20_000, 50, 2), Shape(5000, 30, 5), Shape(100_000, 30, 0), Shape(30_000, 20_000, 2, 40)]:
-        data, ours = shape.data(), (schuss.SGDClassifierCV if shape.classes else schuss.SGDRegressorCV)(random_state=0)
+    for shape in [
+        Shape(20_000, 50, 2),
+        Shape(5000, 30, 5),
+        Shape(100_000, 30, 0),
+        Shape(30_000, 20_000, 2, 40),
+    ]:
+        data, ours = (
+            shape.data(),
+            (schuss.SGDClassifierCV if shape.classes else schuss.SGDRegressorCV)(random_state=0),
+        )
         for name, model in zip(["scikit-learn", "schuss"], shape.pair(), strict=True):
             grid = GridSearchCV(model, {"alpha": ours.alphas})
-            yield contest(f"CV: {shape}, GridSearchCV over {name}", grid, ours, data, lambda search: f"{search.best_score_:.4f}")
+            yield contest(
+                f"CV: {shape}, GridSearchCV over {name}",
+                grid,
+                ours,
+                data,
+                lambda search: f"{search.best_score_:.4f}",
+            )
 
 
 def held_out(shape):
@@ -43,7 +57,8 @@ def softmax():
             X, y, X_test = X[:20_000] / 255, y[:20_000], X_test / 255
 
         def judge(model, X=X_test, y=y_test):
-            return f"accuracy {model.score(X, y):.4f}, log loss {metrics.log_loss(y, model.predict_proba(X)):.4f}"
+            loss = metrics.log_loss(y, model.predict_proba(X))
+            return f"accuracy {model.score(X, y):.4f}, log loss {loss:.4f}"
 
         exact = linear_model.LogisticRegression(C=1 / (len(y) * 1e-4), max_iter=1000)
         ours = schuss.SGDClassifier("log_loss", multi_class="multinomial", random_state=0)
@@ -52,8 +67,17 @@ def softmax():
     real = real_set("reuters90")
     X, y, X_test, y_test = real or held_out(Shape(20_000, 30_000, 50, 80))
     Y, Y_test = (y, y_test) if real else (np.eye(50, dtype=int)[labels] for labels in (y, y_test))
-    peer, ours = OneVsRestClassifier(linear_model.SGDClassifier(random_state=0)), schuss.SGDClassifier(random_state=0)
-    yield contest(f"labels: {'reuters90' if real else 'generated'}", peer, ours, (X, Y), lambda model: f"F1 {metrics.f1_score(Y_test, model.predict(X_test), average='micro'):.3f}")
+    peer, ours = (
+        OneVsRestClassifier(linear_model.SGDClassifier(random_state=0)),
+        schuss.SGDClassifier(random_state=0),
+    )
+    yield contest(
+        f"labels: {'reuters90' if real else 'generated'}",
+        peer,
+        ours,
+        (X, Y),
+        lambda model: f"F1 {metrics.f1_score(Y_test, model.predict(X_test), average='micro'):.3f}",
+    )
 
 
 def regressions():
@@ -65,11 +89,24 @@ def regressions():
             return f"{metrics.mean_tweedie_deviance(y, model.predict(X), power=power):.4f}"
 
         exact = linear_model.TweedieRegressor(power=power, alpha=1e-4, solver="newton-cholesky")
-        yield contest(f"{loss}: deviance", exact, schuss.SGDRegressor(loss, random_state=0), (X, targets), deviance)
+        yield contest(
+            f"{loss}: deviance", exact, schuss.SGDRegressor(loss, random_state=0), (X, targets), deviance
+        )
     X, y = X[:4000], y[:4000]
-    pair = linear_model.QuantileRegressor(quantile=0.8, alpha=0), schuss.SGDRegressor("quantile", quantile=0.8, random_state=0)
-    yield contest("quantile: pinball loss", *pair, (X, y), lambda model: f"{metrics.mean_pinball_loss(y, model.predict(X), alpha=0.8):.4f}")
-    pair = linear_model.ElasticNet(0.01, positive=True), schuss.SGDRegressor(alpha=0.01, penalty="elasticnet", l1_ratio=0.5, positive=True, random_state=0)
+    pair = (
+        linear_model.QuantileRegressor(quantile=0.8, alpha=0),
+        schuss.SGDRegressor("quantile", quantile=0.8, random_state=0),
+    )
+    yield contest(
+        "quantile: pinball loss",
+        *pair,
+        (X, y),
+        lambda model: f"{metrics.mean_pinball_loss(y, model.predict(X), alpha=0.8):.4f}",
+    )
+    pair = (
+        linear_model.ElasticNet(0.01, positive=True),
+        schuss.SGDRegressor(alpha=0.01, penalty="elasticnet", l1_ratio=0.5, positive=True, random_state=0),
+    )
     yield contest("positive: R²", *pair, (X, y), lambda model: f"{model.score(X, y):.4f}")
 
 
@@ -82,18 +119,41 @@ def epochs_to_gap(model, X, y, objective, best):
 
 
 def exact_solvers():
-    for shape, spread in [(Shape(30_000, 50, 2), 1), (Shape(5000, 30, 2), 30), (Shape(30_000, 20_000, 2, 40), 1), (Shape(30_000, 50, 0), 1)]:
+    for shape, spread in [
+        (Shape(30_000, 50, 2), 1),
+        (Shape(5000, 30, 2), 30),
+        (Shape(30_000, 20_000, 2, 40), 1),
+        (Shape(30_000, 50, 0), 1),
+    ]:
         X, y = shape.data()
         X, strength = X if spread == 1 else X * np.geomspace(1, spread, shape.columns) + 3, len(y) * 1e-4
 
         def objective(model, X=X, y=y, classes=shape.classes):
             scores = X @ model.coef_.ravel() + model.intercept_
-            losses = schuss.loss("log_loss", 2 * y - 1, scores) if classes else schuss.loss("squared_error", y, scores)
+            losses = (
+                schuss.loss("log_loss", 2 * y - 1, scores)
+                if classes
+                else schuss.loss("squared_error", y, scores)
+            )
             return losses.mean() + 1e-4 * (model.coef_**2).sum() / 2
 
         for solver in ("sag", "saga"):
-            ours = shape.pair(**({"loss": "log_loss"} if shape.classes else {}))[1].set_params(solver=solver, tol=None)
-            peer = linear_model.LogisticRegression(C=1 / strength) if shape.classes else linear_model.Ridge(strength)
+            ours = shape.pair(**({"loss": "log_loss"} if shape.classes else {}))[1].set_params(
+                solver=solver, tol=None
+            )
+            peer = (
+                linear_model.LogisticRegression(C=1 / strength)
+                if shape.classes
+                else linear_model.Ridge(strength)
+            )
             best = objective(ours.set_params(max_iter=300).fit(X, y))
-            pair = (epochs_to_gap(model, X, y, objective, best) for model in (peer.set_params(solver=solver, tol=0, random_state=0), ours))
-            yield contest(f"{solver} to 1e-6: {shape}{', raw' * (spread > 1)}", *pair, (X, y), lambda model: f"{model.max_iter} epochs")
+            pair = (
+                epochs_to_gap(model, X, y, objective, best)
+                for model in (peer.set_params(solver=solver, tol=0, random_state=0), ours)
+            )
+            yield contest(
+                f"{solver} to 1e-6: {shape}{', raw' * (spread > 1)}",
+                *pair,
+                (X, y),
+                lambda model: f"{model.max_iter} epochs",
+            )

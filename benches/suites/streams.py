@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import schuss
 from sklearn import datasets, metrics
 
-import schuss
 from suites.measure import Row, Shape, real_set, seconds
 
 
@@ -40,13 +40,21 @@ def files():
         write(X[20_000:], y[20_000:], folder / "train")
         write(X[:20_000], y[:20_000], folder / "test")
         readers = datasets.load_svmlight_file, schuss.load_svmlight
-        yield Row(f"load {(folder / 'train').stat().st_size >> 20} MB", *(seconds(read, folder / "train") for read in readers))
+        yield Row(
+            f"load {(folder / 'train').stat().st_size >> 20} MB",
+            *(seconds(read, folder / "train") for read in readers),
+        )
 
         model = schuss.SGDClassifier("log_loss", alpha=1e-6, max_iter=5, tol=None, random_state=0)
         peer = seconds(wabbit, f"-d {folder}/train.vw -c -k --passes 5 -f {folder}/model")
         ours = seconds(model.fit_stream, schuss.SvmlightFile(folder / "train", n_features=shape.columns))
         auc = metrics.roc_auc_score(y[:20_000], model.decision_function(X[:20_000]))
-        yield Row("five epochs from that text", peer, ours, f"{auc:.4f} against {wabbit_auc(folder, y[:20_000]):.4f}")
+        yield Row(
+            "five epochs from that text",
+            peer,
+            ours,
+            f"{auc:.4f} against {wabbit_auc(folder, y[:20_000]):.4f}",
+        )
 
         real = real_set("amazon_access")
         X, y, X_test, y_test = real or (X[20_000:], y[20_000:], X[:20_000], y[:20_000])
@@ -57,9 +65,19 @@ def files():
             wabbit(f"{train} -k -f {folder}/model")
             # The time of a pass from its cache, without starting up.
             peer = (seconds(wabbit, f"{train} --passes 11") - seconds(wabbit, train)) / 10
-            model = schuss.SGDClassifier("log_loss", learning_rate=rule, alpha=1e-6, max_iter=1, tol=None, shuffle=False)
-            ours, auc = seconds(model.fit, X, y), metrics.roc_auc_score(y_test, model.decision_function(X_test))
-            yield Row(f"{rule}: one pass over {'amazon_access' if real else 'those rows'}", peer, ours, f"{auc:.4f} against {wabbit_auc(folder, y_test):.4f}")
+            model = schuss.SGDClassifier(
+                "log_loss", learning_rate=rule, alpha=1e-6, max_iter=1, tol=None, shuffle=False
+            )
+            ours, auc = (
+                seconds(model.fit, X, y),
+                metrics.roc_auc_score(y_test, model.decision_function(X_test)),
+            )
+            yield Row(
+                f"{rule}: one pass over {'amazon_access' if real else 'those rows'}",
+                peer,
+                ours,
+                f"{auc:.4f} against {wabbit_auc(folder, y_test):.4f}",
+            )
         yield capped(folder)
 
 
@@ -79,23 +97,32 @@ print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in l
     ours = seconds(lambda: output.append(subprocess.check_output([sys.executable, "-c", script])))
     in_memory = schuss.SGDClassifier()
     peer = seconds(lambda: in_memory.fit(*schuss.load_svmlight(folder / "large")))
-    scores = [model.score(X[:, : model.n_features_in_], 2 * y - 1) for model in (schuss.load(folder / "model"), in_memory)]
+    scores = [
+        model.score(X[:, : model.n_features_in_], 2 * y - 1)
+        for model in (schuss.load(folder / "model"), in_memory)
+    ]
     note = f"peak {int(output[0]) >> 10} MB; accuracy {scores[0]:.4f} against {scores[1]:.4f}"
-    return Row(f"{(folder / 'large').stat().st_size >> 20} MB sorted by label, beside our own load and fit", peer, ours, note)
+    return Row(
+        f"{(folder / 'large').stat().st_size >> 20} MB sorted by label, beside our own load and fit",
+        peer,
+        ours,
+        note,
+    )
 
 
 def cluster():
     """Two worker processes beside one."""
     import dask.array as da
-    from distributed import Client, wait
-
     import schuss.dask
+    from distributed import Client, wait
 
     times, rng = [], da.random.default_rng(0)
     X = rng.standard_normal((800_000, 200), chunks=(100_000, -1))
     y = (X[:, :40] + 0.3 * X[:, 40:80]).argmax(axis=1)
     for workers in (1, 2):
-        with Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        with Client(
+            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as client:
             wait(data := client.persist([X, y]))
             model = schuss.SGDClassifier("log_loss", random_state=0, max_iter=8, tol=None)
             times.append(min(seconds(schuss.dask.fit, model, *data) for _ in range(2)))

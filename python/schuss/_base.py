@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from numbers import Integral
 from operator import itemgetter
 from typing import Any, ClassVar, Self
@@ -28,17 +28,11 @@ from schuss._types import Array, Floats, Input
 SCORE, VALUE, PROBABILITY, LOG_PROBABILITY = range(4)
 
 
-@cache
-def _parameter_names(kind: type) -> tuple[str, ...]:
-    """Return the parameters of the nearest schuss class, whatever a subclass has added or fixed."""
-    ours = next(base for base in kind.__mro__ if base.__module__.startswith("schuss."))
-    return tuple(inspect.signature(ours).parameters)
-
-
 class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     """A linear model that the core trains."""
 
     _task: ClassVar[str]
+    _parameter_names: ClassVar[tuple[str, ...]]
     _read_settings: ClassVar[Callable[[dict[str, Any]], tuple[Any, ...]]]
     random_state: Any
     warm_start: bool = False
@@ -47,11 +41,13 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("schuss.") and "__init__" in vars(cls):
-            cls._read_settings = itemgetter(*_parameter_names(cls))
+            # A user's subclass inherits these, whatever parameters it adds or fixes.
+            cls._parameter_names = tuple(inspect.signature(cls).parameters)
+            cls._read_settings = itemgetter(*cls._parameter_names)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the arguments of `__init__`."""
-        vars(self).update({name: arguments[name] for name in _parameter_names(type(self))})
+        self.__dict__.update({name: arguments[name] for name in self._parameter_names})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -76,16 +72,18 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
         raise NotImplementedError
 
     def _params(self, targets: Targets, **overrides: Any) -> Params:
-        values = {name: getattr(self, name) for name in _parameter_names(type(self))} | overrides
+        values = {name: getattr(self, name) for name in self._parameter_names} | overrides
         values["random_state"] = _seed(values["random_state"])
         values["n_jobs"] = _threads(values.get("n_jobs"))
         if isinstance(self.class_weight, dict):
-            values["class_weight"] = targets.weights(self.class_weight) if isinstance(targets, Classes) else "balanced"
+            values["class_weight"] = (
+                targets.weights(self.class_weight) if isinstance(targets, Classes) else "balanced"
+            )
         return Params(self._task, values)
 
     def _settings(self) -> tuple[Any, ...]:
         """Return the parameters in a form that shows any later change, in place too."""
-        settings = type(self)._read_settings(vars(self))
+        settings = type(self)._read_settings(self.__dict__)
         return (*settings, dict(self.class_weight)) if isinstance(self.class_weight, dict) else settings
 
     def _rows_for(self, fitted: Fitted, X: Input, *, allow_empty: bool = False) -> Any:
@@ -98,7 +96,10 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
             _match_names(self, fitted, X)
         rows = as_rows(X, allow_empty=allow_empty)
         if rows.shape[1] != columns:
-            raise ValueError(f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {columns} features as input.")
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} "
+                f"is expecting {columns} features as input."
+            )
         return rows
 
     def _predict(self, X: Input, what: int) -> tuple[Fitted, Array]:
@@ -125,7 +126,9 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
         targets, encoded = self._discover(y)
         params = self._params(targets, **overrides)
         data = rows, encoded, as_weights(sample_weight, rows.shape[0])
-        wrap = partial(Fitted, targets=targets, feature_names=feature_names(X), single=rows.dtype == np.float32)
+        wrap = partial(
+            Fitted, targets=targets, feature_names=feature_names(X), single=rows.dtype == np.float32
+        )
 
         held = None
         X_val, y_val, weight_val = validation
@@ -144,23 +147,29 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     def _warm_model(self) -> Fitted | None:
         return self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
 
-    def _start(self, targets: Targets, columns: int, start: tuple[Input, Input], previous: Fitted | None) -> tuple[Floats, Floats] | None:
+    def _start(
+        self, targets: Targets, columns: int, start: tuple[Input, Input], previous: Fitted | None
+    ) -> tuple[Floats, Floats] | None:
         """Return the weights to start from: those given, or else those of a warm start."""
         coef, intercept = start
         if previous is not None:
             if not same_targets(previous.targets, targets):
-                raise ValueError("warm_start needs the same classes or outputs as the last fit: set warm_start=False.")
+                raise ValueError(
+                    "warm_start needs the same classes or outputs as the last fit: set warm_start=False."
+                )
             old = previous.core.weights()
             coef, intercept = old[0] if coef is None else coef, old[1] if intercept is None else intercept
         if coef is None and intercept is None:
             return None
-        return starting_weights(targets, columns, coef, intercept, ("coef_init", f"{self._intercept_name}init"))
+        return starting_weights(
+            targets, columns, coef, intercept, ("coef_init", f"{self._intercept_name}init")
+        )
 
     def _adopt(self, fitted: Fitted) -> None:
         # Warnings come first: turned into errors, they must leave the old model too.
         for message, about_convergence in fitted.core.warnings:
             warnings.warn(message, ConvergenceWarning if about_convergence else UserWarning, stacklevel=5)
-        vars(self).update(_fitted=fitted, _edits=None)
+        self.__dict__.update(_fitted=fitted, _edits=None)
 
 
 def _match_names(estimator: BaseSGD, fitted: Fitted, X: Input) -> None:
@@ -175,11 +184,16 @@ def _seed(random_state: Any) -> int:
     if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**64:
         return int(random_state)
     if random_state is not None and not isinstance(random_state, np.random.RandomState):
-        raise ValueError(f"random_state={random_state!r} is not valid: it must be None, an integer of 0 or more, or a RandomState")
+        raise ValueError(
+            f"random_state={random_state!r} is not valid: "
+            "it must be None, an integer of 0 or more, or a RandomState"
+        )
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 def _threads(n_jobs: Any) -> Any:
     if n_jobs is None:
         return 1
-    return max(cpu_count() + 1 + int(n_jobs), 1) if isinstance(n_jobs, Integral) and int(n_jobs) < 0 else n_jobs
+    return (
+        max(cpu_count() + 1 + int(n_jobs), 1) if isinstance(n_jobs, Integral) and int(n_jobs) < 0 else n_jobs
+    )

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
 from schuss._core import Learner, Params
-from schuss._inputs import as_floats
+from schuss._inputs import as_floats, is_sparse
 from schuss._targets import Classes, Labels, Targets
 from schuss._types import Array, Floats
 
@@ -43,7 +43,9 @@ class Fitted:
         if shown is None or shown[2] != self.core.steps:
             coef, intercept, steps = self.core.weights()
             flat = len(coef) == 1 and not isinstance(self.targets, Classes)
-            weights: Any = (coef[0] if flat else coef).astype(np.float32 if self.single else np.float64, copy=False)
+            weights: Any = (coef[0] if flat else coef).astype(
+                np.float32 if self.single else np.float64, copy=False
+            )
             if self.sparse:
                 weights = sp.csr_array(weights) if flat else sp.csr_matrix(weights)
             intercept = intercept.astype(np.float32) if self.single_scores else intercept
@@ -59,7 +61,7 @@ def models(targets: Targets) -> int:
 
 def frozen(array: T) -> T:
     parts: Any = array
-    for part in (parts.data, parts.indices, parts.indptr) if sp.issparse(parts) else (parts,):
+    for part in (parts.data, parts.indices, parts.indptr) if is_sparse(parts) else (parts,):
         part.flags.writeable = False
     return array
 
@@ -76,12 +78,20 @@ class learned(Generic[T]):
         if estimator._edits and self.name in estimator._edits:
             return estimator._edits[self.name]  # type: ignore[no-any-return]
         if estimator._fitted is None:
-            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}: it is not fitted yet")
+            raise AttributeError(
+                f"{owner.__name__!r} object has no attribute {self.name!r}: it is not fitted yet"
+            )
         return self.read(estimator, estimator._fitted)
 
     def __set__(self, estimator: "FittedAttributes", value: Any) -> None:
-        if value is not None and self.name in ("coef_", "intercept_", "offset_", "classes_", "feature_names_in_"):
-            value = frozen(value.tocsr(copy=True) if sp.issparse(value) else np.array(value))
+        if value is not None and self.name in (
+            "coef_",
+            "intercept_",
+            "offset_",
+            "classes_",
+            "feature_names_in_",
+        ):
+            value = frozen(value.tocsr(copy=True) if is_sparse(value) else np.array(value))
         estimator._edits = {**(estimator._edits or {}), self.name: value}
 
 
@@ -114,7 +124,9 @@ class FittedAttributes:
         if old is not None and not edits.keys() & {"coef_", name, "classes_", "t_"}:
             return replace(old, feature_names=edits.get("feature_names_in_", old.feature_names))
         if old is None and not edits.keys() >= {"coef_", name}:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted: call 'fit', or assign coef_ and {name}.")
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted: call 'fit', or assign coef_ and {name}."
+            )
         coef, intercept, steps = old.core.weights() if old else (np.empty(0), np.empty(0), 0)
         if "coef_" in edits:
             coef = np.atleast_2d(as_floats(edits["coef_"], "coef_"))
@@ -123,10 +135,16 @@ class FittedAttributes:
         steps = max(int(edits.get("t_", steps + 1)) - 1, 0)
         targets = self._targets_of_weights(coef)
         weights = starting_weights(targets, coef.shape[-1], coef, intercept, ("coef_", name))
-        sparse = sp.issparse(edits["coef_"]) if "coef_" in edits else old is not None and old.sparse
+        sparse = is_sparse(edits["coef_"]) if "coef_" in edits else old is not None and old.sparse
         if old is not None and (old.core.kind, old.core.columns) == (targets.kind, coef.shape[-1]):
             names = edits.get("feature_names_in_", old.feature_names)
-            return replace(old, core=old.core.with_weights(weights, steps), targets=targets, feature_names=names, sparse=sparse)
+            return replace(
+                old,
+                core=old.core.with_weights(weights, steps),
+                targets=targets,
+                feature_names=names,
+                sparse=sparse,
+            )
         core = Learner.from_weights(self._params(targets), targets.kind, weights, steps)
         single = "coef_" in edits and edits["coef_"].dtype == np.float32
         return Fitted(core, targets, edits.get("feature_names_in_"), single, sparse)
@@ -145,7 +163,9 @@ class FittedAttributes:
     def feature_names_in_(self, fitted: Fitted) -> Array:
         """The column names of X, if it had names that are all strings."""
         if fitted.feature_names is None:
-            raise AttributeError("The model was fitted without feature names, so it has no 'feature_names_in_'.")
+            raise AttributeError(
+                "The model was fitted without feature names, so it has no 'feature_names_in_'."
+            )
         return fitted.feature_names
 
     @learned
@@ -193,15 +213,21 @@ class FittedAttributes:
         return self
 
 
-def starting_weights(targets: Targets, columns: int, coef: Any, intercept: Any, names: tuple[str, str]) -> tuple[Floats, Floats]:
+def starting_weights(
+    targets: Targets, columns: int, coef: Any, intercept: Any, names: tuple[str, str]
+) -> tuple[Floats, Floats]:
     """Return weights and intercepts in the shapes that the core takes. None stands for zeros."""
     count = models(targets)
     coef = np.zeros((count, columns)) if coef is None else as_floats(coef, names[0])
     intercept = np.zeros(count) if intercept is None else as_floats(intercept, names[1])
     if coef.shape != (count, columns) and not (count == 1 and coef.shape == (columns,)):
-        raise ValueError(f"Provided {names[0]} does not match dataset: its shape is {coef.shape}, not {(count, columns)}.")
+        raise ValueError(
+            f"Provided {names[0]} does not match dataset: its shape is {coef.shape}, not {(count, columns)}."
+        )
     if intercept.shape not in ((count,), ()):
-        raise ValueError(f"Provided {names[1]} does not match dataset: its shape is {intercept.shape}, not {(count,)}.")
+        raise ValueError(
+            f"Provided {names[1]} does not match dataset: its shape is {intercept.shape}, not {(count,)}."
+        )
     return coef.reshape(count, columns), np.full(count, intercept)
 
 

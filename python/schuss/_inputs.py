@@ -18,11 +18,15 @@ _CHUNK = 1 << 16
 _CHUNK_OF_FRAME = 1 << 19
 
 
+def is_sparse(value: Input) -> bool:
+    return sp.issparse(value)
+
+
 def as_rows(X: Input, *, allow_empty: bool = False) -> Any:
     """Return X as a C-contiguous array or a CSR matrix. The core checks its values and structure."""
     if is_readable(X, 0):
         return X
-    if sp.issparse(X):
+    if is_sparse(X):
         X = _sparse_rows(X)
     elif _is_frame(X, "pandas") or _is_frame(X, "polars"):
         X = _frame_rows(X)
@@ -54,7 +58,7 @@ def _array_rows(X: Input) -> Array:
         X = check_array(X, dtype=[np.float64, np.float32], input_name="X", **checks)
     array = np.asarray(X)
     if array.flags.c_contiguous:
-        return np.require(array, _storage(array.dtype), "CA")
+        return np.require(array, _storage(array.dtype), ["C", "A"])
     return _in_chunks(array.shape, _storage(array.dtype), _CHUNK, lambda rows: array[rows])
 
 
@@ -69,12 +73,19 @@ def _in_chunks(shape: tuple[int, ...], dtype: type, values: int, read: Callable[
 def _frame_rows(frame: Any) -> Any:
     is_pandas = _is_frame(frame, "pandas")
     dtypes = set(frame.dtypes)
-    if is_pandas and dtypes and all(isinstance(d, sys.modules["pandas"].SparseDtype) and d.fill_value == 0 for d in dtypes):
+    if (
+        is_pandas
+        and dtypes
+        and all(isinstance(d, sys.modules["pandas"].SparseDtype) and d.fill_value == 0 for d in dtypes)
+    ):
         return _sparse_rows(frame.sparse.to_coo())
     dtype = np.float32 if {str(d).lower() for d in dtypes} == {"float32"} else np.float64
 
     def read(part: Any) -> Array:
-        if any(d.kind in "mMc" if is_pandas else not (d.is_numeric() or str(d) == "Boolean") for d in set(part.dtypes)):
+        if any(
+            d.kind in "mMc" if is_pandas else not (d.is_numeric() or str(d) == "Boolean")
+            for d in set(part.dtypes)
+        ):
             raise TypeError("it is not numeric")
         plain = not is_pandas or all(isinstance(d, np.dtype) and d.kind != "O" for d in dtypes)
         values = np.asarray(part.to_numpy() if plain else part.to_numpy(dtype, na_value=np.nan), dtype)
@@ -99,7 +110,9 @@ def _frame_rows(frame: Any) -> Any:
 
 def _sparse_rows(X: Any) -> Any:
     if X.ndim != 2:
-        raise ValueError(f"Expected 2D input, but X is sparse with shape {X.shape}: use X.reshape(1, -1) for one row.")
+        raise ValueError(
+            f"Expected 2D input, but X is sparse with shape {X.shape}: use X.reshape(1, -1) for one row."
+        )
     if X.dtype.kind not in "biuf":
         raise ValueError(f"X has dtype {X.dtype}, but must hold real numbers.")
     if X.format in ("csc", "bsr"):
@@ -108,10 +121,12 @@ def _sparse_rows(X: Any) -> Any:
     csr = X.tocsr()
     # Assembled by hand: SciPy's constructor would change index types, and so copy what can be borrowed.
     rows = sp.csr_array((csr.shape[0], csr.shape[1]))
-    rows.data = np.require(csr.data, _storage(csr.dtype), "CAE")
+    rows.data = np.require(csr.data, _storage(csr.dtype), ["C", "A", "E"])
     for name in ("indices", "indptr"):
         array = getattr(csr, name)
-        setattr(rows, name, np.require(array, np.int32 if array.dtype == np.int32 else np.int64, "CAE"))
+        setattr(
+            rows, name, np.require(array, np.int32 if array.dtype == np.int32 else np.int64, ["C", "A", "E"])
+        )
     return rows
 
 
@@ -123,17 +138,21 @@ def as_weights(sample_weight: Input, rows: int) -> Floats | None:
     if weights.ndim == 0:
         return np.full(rows, weights)
     if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows: give one weight a row.")
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {rows} rows: give one weight a row."
+        )
     return weights
 
 
 def as_floats(values: Input, name: str) -> Floats:
     """Return a C-contiguous float64 array, which may be the caller's own."""
-    array = np.asarray(values.toarray() if sp.issparse(values) else values)
+    array = np.asarray(values.toarray() if is_sparse(values) else values)
     if array.dtype.kind in "cmM":
-        raise ValueError(f"{name} has dtype {array.dtype}. Complex data not supported, nor dates: pass real numbers.")
+        raise ValueError(
+            f"{name} has dtype {array.dtype}. Complex data not supported, nor dates: pass real numbers."
+        )
     try:
-        return np.require(array, np.float64, "CA")
+        return np.require(array, np.float64, ["C", "A"])
     except (TypeError, ValueError) as problem:
         raise ValueError(f"{name} must hold only numbers, with none missing: {problem}") from None
 

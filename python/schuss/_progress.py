@@ -42,11 +42,17 @@ class Observer:
 
     def finish(self, task: Any, fitted: Fitted) -> bool:
         attributes = {"_fitted": fitted, "_edits": None}
-        return bool(task.call_on_fit_task_end(estimator=self.estimator, reconstruction_attributes=attributes, **self.arguments))
+        return bool(
+            task.call_on_fit_task_end(
+                estimator=self.estimator, reconstruction_attributes=attributes, **self.arguments
+            )
+        )
 
 
 @contextmanager
-def observe(estimator: Any, wrap: Callable[[Learner], Fitted], rows: int | None, **arguments: Any) -> Iterator[Observer | None]:
+def observe(
+    estimator: Any, wrap: Callable[[Learner], Fitted], rows: int | None, **arguments: Any
+) -> Iterator[Observer | None]:
     """Yield an observer for a fit on `rows` rows, or None if nobody is watching."""
     has_callbacks = hasattr(estimator, "_skl_callbacks")
     if not (estimator.verbose or has_callbacks):

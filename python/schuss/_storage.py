@@ -153,7 +153,9 @@ def _to_json(value: Any, name: str) -> Any:
     if name in ("random_state", "cv", "scoring"):
         # A generator, a splitter or a scorer matters only to the next `fit`.
         return None
-    raise ValueError(f"A model file cannot hold the {type(value).__name__} in {name}: use numbers or strings, or pickle.")
+    raise ValueError(
+        f"A model file cannot hold the {type(value).__name__} in {name}: use numbers or strings, or pickle."
+    )
 
 
 def _from_json(value: Any) -> Any:

@@ -10,14 +10,13 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.callback import with_callbacks
 
 from schuss._base import BaseSGD
 from schuss._core import Learner, Spool
 from schuss._docs import shared
 from schuss._fitted import Fitted
-from schuss._inputs import as_rows, as_weights, feature_names
+from schuss._inputs import as_rows, as_weights, feature_names, is_sparse
 from schuss._progress import observe
 from schuss._targets import Classes, Targets, as_target, find_classes, of_kind
 from schuss._types import Array, Floats, Input
@@ -29,7 +28,12 @@ class BaseStreamingSGD(BaseSGD):
 
     @shared
     @with_callbacks  # type: ignore[untyped-decorator]
-    def fit_stream(self, source: SvmlightFile | Iterable[tuple[Any, ...]], *, cache_dir: str | PathLike[str] | None = None) -> Self:
+    def fit_stream(
+        self,
+        source: SvmlightFile | Iterable[tuple[Any, ...]],
+        *,
+        cache_dir: str | PathLike[str] | None = None,
+    ) -> Self:
         """Train a new model on more rows than fit in memory.
 
         The source is read once, into a temporary file. Each epoch then draws rows from all over
@@ -53,24 +57,33 @@ class BaseStreamingSGD(BaseSGD):
             else:
                 first, labels = self._spool_batches(spool, source, previous)
             kind, found, (rows, columns) = spool.summary()
-            classes, codes = find_classes(np.array(found) if labels is None else labels) if kind[0] == "classes" else (None, None)
+            classes, codes = (
+                find_classes(np.array(found) if labels is None else labels)
+                if kind[0] == "classes"
+                else (None, None)
+            )
             targets = of_kind(kind, classes)
             names, single = (first.feature_names, first.single) if first else (None, False)
             wrap = partial(Fitted, targets=targets, feature_names=names, single=single)
             params, start = self._params(targets), self._start(targets, columns, (None, None), previous)
             with observe(self, wrap, rows) as observer:
-                self._adopt(wrap(spool.fit(params, None if codes is None else codes.tolist(), start, observer)))
+                self._adopt(
+                    wrap(spool.fit(params, None if codes is None else codes.tolist(), start, observer))
+                )
         return self
 
-    def _spool_batches(self, spool: Spool, source: Iterable[tuple[Any, ...]], previous: Fitted | None) -> tuple[Fitted | None, Array | None]:
+    def _spool_batches(
+        self, spool: Spool, source: Iterable[tuple[Any, ...]], previous: Fitted | None
+    ) -> tuple[Fitted | None, Array | None]:
         """Return a stand-in for the first batch, and the labels in the order in which they were numbered."""
         first, known = None, None
         numbers: dict[Any, int] = {}
+        encoded: Any
         for batch in source:
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise ValueError(
-                    f"The source gave a {type(batch).__name__}, but each batch must be (X, y) or (X, y, sample_weight). "
-                    "For a file, pass SvmlightFile(path)."
+                    f"The source gave a {type(batch).__name__}, but each batch must be (X, y) or "
+                    "(X, y, sample_weight). For a file, pass SvmlightFile(path)."
                 )
             X, y, weights = (*batch, None)[:3]
             like = first or previous
@@ -80,12 +93,18 @@ class BaseStreamingSGD(BaseSGD):
             if first is None:
                 targets = self._discover(y)[0]
                 growing = Classes(targets.classes, growing=True) if isinstance(targets, Classes) else targets
-                core = Learner(self._params(growing), targets.kind, rows.shape[1], sp.issparse(rows))
+                core = Learner(self._params(growing), targets.kind, rows.shape[1], is_sparse(rows))
                 first = Fitted(core, targets, feature_names(X), rows.dtype == np.float32)
             if isinstance(first.targets, Classes):
                 classes, codes = find_classes(_one_column(y))
                 known = (known or first.targets).including(classes)
-                numbering = np.array([numbers.setdefault(label, len(numbers)) for label in classes.astype(known.classes.dtype).tolist()], np.uint32)
+                numbering = np.array(
+                    [
+                        numbers.setdefault(label, len(numbers))
+                        for label in classes.astype(known.classes.dtype).tolist()
+                    ],
+                    np.uint32,
+                )
                 kind, encoded = ("classes", len(numbers)), numbering[codes]
             else:
                 kind, encoded = first.targets.kind, first.targets.encode(y)
@@ -117,10 +136,12 @@ class BaseStreamingSGD(BaseSGD):
         if rows.shape[0] == 0:
             return self
         targets = targets or self._discover(y)[0]
-        core = Learner(self._params(targets), targets.kind, rows.shape[1], sp.issparse(rows))
+        core = Learner(self._params(targets), targets.kind, rows.shape[1], is_sparse(rows))
         core.partial_fit((rows, targets.encode(y), as_weights(sample_weight, rows.shape[0])))
         if core.steps:
-            self._adopt(Fitted(core, targets, feature_names(X), rows.dtype == np.float32, settings=self._settings()))
+            self._adopt(
+                Fitted(core, targets, feature_names(X), rows.dtype == np.float32, settings=self._settings())
+            )
         return self
 
     def _add_classes(self, old: Fitted, known: Classes, rows: Any, y: Input, weights: Floats | None) -> Self:
@@ -135,7 +156,11 @@ class BaseStreamingSGD(BaseSGD):
 
     def _send_params(self, fitted: Fitted) -> None:
         """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
-        seed = self.random_state if isinstance(self.random_state, Integral) else json.loads(fitted.core.params)["random_state"]
+        seed = (
+            self.random_state
+            if isinstance(self.random_state, Integral)
+            else json.loads(fitted.core.params)["random_state"]
+        )
         fitted.core.set_params(self._params(fitted.targets, random_state=seed))
         fitted.settings = self._settings()
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.utils import column_or_1d
 
 from schuss._core import factorize, look_up
-from schuss._inputs import as_floats, as_rows
+from schuss._inputs import as_floats, as_rows, is_sparse
 from schuss._types import Array, Input
 
 # Up to this many labels, looking each up is faster than finding the distinct ones first.
@@ -22,11 +22,11 @@ def as_target(y: Input) -> Any:
         return y
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if sp.issparse(y) and y.ndim == 2 and y.shape[1] > 1:
+    if is_sparse(y) and y.ndim == 2 and y.shape[1] > 1:
         return y
     if np.ma.is_masked(y):
         raise ValueError("y has masked values: drop those rows first.")
-    y = y.toarray() if sp.issparse(y) else np.asarray(y)
+    y = y.toarray() if is_sparse(y) else np.asarray(y)
     return y if y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1) else column_or_1d(y, warn=True)
 
 
@@ -83,7 +83,10 @@ class Labels:
         y = as_target(y)
         _require_columns(y, self.count)
         # Few labels are set, and the core visits only those that are stored.
-        return as_rows(y if sp.issparse(y) else sp.csr_array(y if y.dtype.kind in "biu" else as_floats(y, "y")), allow_empty=True)
+        return as_rows(
+            y if is_sparse(y) else sp.csr_array(y if y.dtype.kind in "biu" else as_floats(y, "y")),
+            allow_empty=True,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +138,9 @@ class Classes:
         """Return these classes together with those of y."""
         new = find_classes(as_target(y))[0]
         if isinstance(new.tolist()[0], str) != isinstance(self.listed[0], str):
-            raise ValueError(f"y has labels like {new[0]!r}, but the classes so far are like {self.classes[0]!r}.")
+            raise ValueError(
+                f"y has labels like {new[0]!r}, but the classes so far are like {self.classes[0]!r}."
+            )
         return Classes(np.union1d(self.classes, new), self.growing)
 
     def weights(self, class_weight: dict[Any, float]) -> Array:
@@ -144,8 +149,8 @@ class Classes:
         missing = [label for label in self.listed if label not in class_weight]
         if strangers and missing and not self.growing:
             raise ValueError(
-                f"The classes, {missing}, are not in class_weight, while its keys {strangers} are not classes: "
-                "key it by the labels of y."
+                f"The classes, {missing}, are not in class_weight, while its keys {strangers} "
+                "are not classes: key it by the labels of y."
             )
         return as_floats([class_weight.get(label, 1.0) for label in self.listed], "class_weight")
 
@@ -171,15 +176,23 @@ def find_classes(y: Array) -> tuple[Array, Array]:
         classes, codes = np.unique(distinct, return_inverse=True)
     except TypeError:
         kinds = sorted({type(label).__name__ for label in distinct.tolist()})
-        raise ValueError(f"y mixes labels of the types {kinds}: make them all strings or all numbers.") from None
+        raise ValueError(
+            f"y mixes labels of the types {kinds}: make them all strings or all numbers."
+        ) from None
     return classes, _renumber(positions, codes)
 
 
 def _check_label(label: Any) -> None:
-    if label is None or type(label).__name__ == "NAType" or (isinstance(label, float) and not np.isfinite(label)):
+    if (
+        label is None
+        or type(label).__name__ == "NAType"
+        or (isinstance(label, float) and not np.isfinite(label))
+    ):
         raise ValueError(f"y contains {label}: drop the rows whose label is NaN, infinity or missing.")
     if isinstance(label, complex) or (isinstance(label, float) and not label.is_integer()):
-        raise ValueError(f"Unknown label type: continuous. y contains {label}; use a regressor to predict numbers.")
+        raise ValueError(
+            f"Unknown label type: continuous. y contains {label}; use a regressor to predict numbers."
+        )
 
 
 def _distinct(y: Array) -> tuple[Array, Array]:
@@ -191,7 +204,9 @@ def _distinct(y: Array) -> tuple[Array, Array]:
     try:
         codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     except TypeError:
-        raise ValueError("Unknown label type: y holds sequences. Use MultiLabelBinarizer on them first.") from None
+        raise ValueError(
+            "Unknown label type: y holds sequences. Use MultiLabelBinarizer on them first."
+        ) from None
     found = look_up(labels, codes)
     assert found is not None
     return np.fromiter(codes, object, len(codes)), found

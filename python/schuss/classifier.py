@@ -9,9 +9,9 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from schuss._base import LOG_PROBABILITY, PROBABILITY, SCORE, VALUE, BaseSGD
-from schuss._streaming import BaseStreamingSGD
 from schuss._docs import shared
 from schuss._fitted import Fitted, learned
+from schuss._streaming import BaseStreamingSGD
 from schuss._targets import Classes, Labels, Targets, as_target, find_classes
 from schuss._types import Array, Floats, Input, Seed
 
@@ -235,14 +235,18 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
         if classes is not None:
             known = self.classes_.tolist() if self._edits else fitted.targets.classes.tolist()  # type: ignore[union-attr]
             if np.asarray(classes).tolist() != known and np.unique(classes).tolist() != known:
-                raise ValueError(f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known}")
+                raise ValueError(
+                    f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known}"
+                )
         return self._partial_fit(X, y, sample_weight)
 
 
 def _first_classes(y: Array, classes: Input) -> Classes:
     if classes is None:
         return Classes(find_classes(y)[0], growing=True)
-    named = find_classes(np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes).ravel())[0]
+    named = find_classes(
+        np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes).ravel()
+    )[0]
     if len(named) < 2:
         raise ValueError(f"The number of classes has to be greater than one, but `classes` is {classes!r}.")
     return Classes(named)

@@ -55,7 +55,9 @@ class BaseCV(BaseSGD):
 
         means = scores.mean(axis=1)
         if np.isnan(means).all():
-            raise ValueError(f"scoring={self.scoring!r} gave NaN for every alpha: use larger or stratified folds.")
+            raise ValueError(
+                f"scoring={self.scoring!r} gave NaN for every alpha: use larger or stratified folds."
+            )
         best = int(np.nanargmax(means))
         self._fit(rows, y, sample_weight, alpha=alphas[best])
         self._fitted = replace(self._model(), feature_names=feature_names(X))
@@ -70,12 +72,16 @@ class BaseCV(BaseSGD):
         }
         return self
 
-    def _score_grid(self, alphas: Floats, X: Input, rows: Any, y: Array, weights: Floats | None, groups: Input) -> Floats:
+    def _score_grid(
+        self, alphas: Floats, X: Input, rows: Any, y: Array, weights: Floats | None, groups: Input
+    ) -> Floats:
         """Return the score of each alpha on each fold."""
         targets, encoded = self._discover(y)
         params, data = self._params(targets), (rows, encoded, weights)
         if y.ndim != 1:
-            raise ValueError(f"y has shape {y.shape}, but cross-validation takes one column: use GridSearchCV.")
+            raise ValueError(
+                f"y has shape {y.shape}, but cross-validation takes one column: use GridSearchCV."
+            )
         numbers = np.arange(rows.shape[0], dtype=np.uint32)
         splitter = check_cv(self.cv, encoded, classifier=is_classifier(self))
         folds = [(numbers[train], numbers[test]) for train, test in splitter.split(rows, encoded, groups)]
@@ -88,12 +94,15 @@ class BaseCV(BaseSGD):
                 scores[alpha, fold] = core.score(data, test)
                 return
             if isinstance(self.scoring, str):
-                # A named scorer only predicts, so a model that passes the scores through saves copying the rows.
+                # A named scorer only predicts, so passing the scores through saves copying the rows.
                 model, held = self._stand_in(self._identity(targets)), core.predict(rows, SCORE, False, test)
                 assert held is not None
                 held = held.reshape(len(test), -1)
             else:
-                model, held = self._stand_in(Fitted(core, targets, feature_names(X))), _take_rows(X, rows, test)
+                model, held = (
+                    self._stand_in(Fitted(core, targets, feature_names(X))),
+                    _take_rows(X, rows, test),
+                )
             extras = {} if weights is None else {"sample_weight": weights[test]}
             scores[alpha, fold] = scorer(model, held, y[test], **extras)
 
@@ -102,7 +111,9 @@ class BaseCV(BaseSGD):
 
     def _identity(self, targets: Targets) -> Fitted:
         weights = np.eye(models(targets)), np.zeros(models(targets))
-        return Fitted(Learner.from_weights(self._params(targets, random_state=0), targets.kind, weights, 0), targets)
+        return Fitted(
+            Learner.from_weights(self._params(targets, random_state=0), targets.kind, weights, 0), targets
+        )
 
     def _stand_in(self, fitted: Fitted) -> Self:
         model = type(self)(**self.get_params(deep=False))
@@ -112,7 +123,8 @@ class BaseCV(BaseSGD):
 
 def _take_rows(X: Input, rows: Any, positions: Array) -> Any:
     """Return some rows of X: as a frame, if it is one."""
-    return getattr(X, "iloc", X)[positions] if hasattr(X, "columns") else rows[positions]
+    indexer = X.iloc if hasattr(X, "iloc") else X if hasattr(X, "columns") else rows
+    return indexer[positions]
 
 
 @shared

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import dask
 import dask.array as da
 import numpy as np
-import scipy.sparse as sp
 from distributed import get_client, wait
 from sklearn.base import clone
 
 from schuss._core import Consensus, Learner
 from schuss._fitted import Fitted
-from schuss._inputs import as_rows, as_weights, feature_names
+from schuss._inputs import as_rows, as_weights, feature_names, is_sparse
 from schuss._streaming import BaseStreamingSGD
 from schuss._targets import Classes, Novelty, Targets
 from schuss._types import Array, Floats, Input
@@ -46,17 +45,30 @@ def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = 
         The same estimator, fitted.
     """
     if not isinstance(estimator, BaseStreamingSGD) or estimator.warm_start:
-        raise ValueError("schuss.dask.fit takes SGDClassifier, SGDRegressor or SGDOneClassSVM, without warm_start.")
+        raise ValueError(
+            "schuss.dask.fit takes SGDClassifier, SGDRegressor or SGDOneClassSVM, without warm_start."
+        )
     client, blank = get_client(), clone(estimator)
     parts = _row_blocks(X)
-    loads = [dask.delayed(_load)(blank, *block) for block in zip(parts, _matching_blocks(y, X), _matching_blocks(sample_weight, X), strict=True)]
+    loads = [
+        dask.delayed(_load)(blank, *block)
+        for block in zip(parts, _matching_blocks(y, X), _matching_blocks(sample_weight, X), strict=True)
+    ]
     blocks = client.compute(loads)
-    digests = [digest for digest in client.gather([client.submit(itemgetter(0), block) for block in blocks]) if digest]
+    digests = [
+        digest
+        for digest in client.gather([client.submit(itemgetter(0), block) for block in blocks])
+        if digest
+    ]
     if not digests:
         raise ValueError("X has no rows.")
     first, targets = digests[0], _common_targets(digests)
     totals = _class_totals(digests, targets)
-    scale = sum(digest.weighty_rows for digest in digests) / (totals.sum() or 1) if isinstance(targets, Novelty) else 1.0
+    scale = (
+        sum(digest.weighty_rows for digest in digests) / (totals.sum() or 1)
+        if isinstance(targets, Novelty)
+        else 1.0
+    )
 
     if blank.class_weight == "balanced" and isinstance(targets, Classes):
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
@@ -71,7 +83,17 @@ def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = 
         # A task rather than scattered data, so that the rounds of a worker that dies can be replayed.
         sent = client.submit(bytes, message, pure=False)
         rounds = [
-            client.submit(_answer, sent, number, targets.kind, shard, last, workers=homes[shard.key] or None, allow_other_workers=True, pure=False)
+            client.submit(
+                _answer,
+                sent,
+                number,
+                targets.kind,
+                shard,
+                last,
+                workers=homes[shard.key] or None,
+                allow_other_workers=True,
+                pure=False,
+            )
             for number, (shard, last) in enumerate(zip(shards, rounds, strict=True))
         ]
         answers = [client.submit(itemgetter(0), done, pure=False) for done in rounds]
@@ -100,11 +122,15 @@ def predict(estimator: Any, X: Input, method: str = "predict") -> Any:
     core: Learner = estimator._model().core
     plain = copy.copy(estimator)
     plain.feature_names_in_ = None
-    like = getattr(plain, method)(np.zeros((1, core.columns), np.float32 if getattr(X, "dtype", None) == np.float32 else float))
+    like = getattr(plain, method)(
+        np.zeros((1, core.columns), np.float32 if getattr(X, "dtype", None) == np.float32 else float)
+    )
     model = dask.delayed(copy.copy(estimator), traverse=False)
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * X.npartitions
     blocks = [
-        da.from_delayed(dask.delayed(_predict)(model, method, part, like), (length, *like.shape[1:]), meta=like[:0])
+        da.from_delayed(
+            dask.delayed(_predict)(model, method, part, like), (length, *like.shape[1:]), meta=like[:0]
+        )
         for part, length in zip(_row_blocks(X), lengths, strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
@@ -116,10 +142,12 @@ def _predict(estimator: Any, method: str, X: Input, like: Array) -> Any:
 
 def _row_blocks(collection: Any) -> list[Any]:
     if not dask.is_dask_collection(collection):
-        raise ValueError(f"X must be a Dask array or data frame, but is a {type(collection).__name__}: use the estimator's own methods.")
+        raise ValueError(f"X must be a Dask array or data frame, not a {type(collection).__name__}.")
     if isinstance(collection, da.Array) and collection.ndim == 2 and collection.numblocks[1] > 1:
         collection = collection.rechunk({1: -1})
-    return list(np.ravel(collection.to_delayed()) if isinstance(collection, da.Array) else collection.to_delayed())
+    return list(
+        np.ravel(collection.to_delayed()) if isinstance(collection, da.Array) else collection.to_delayed()
+    )
 
 
 def _matching_blocks(values: Input, X: Any) -> list[Any]:
@@ -131,7 +159,11 @@ def _matching_blocks(values: Input, X: Any) -> list[Any]:
         if not isinstance(X, da.Array) and values.npartitions == count:
             return _row_blocks(values)
         values = values.to_dask_array(lengths=True)
-    values = values if isinstance(values, da.Array) else da.from_array(values if sp.issparse(values) else np.asarray(values), chunks=-1)
+    values = (
+        values
+        if isinstance(values, da.Array)
+        else da.from_array(values if is_sparse(values) else np.asarray(values), chunks=-1)
+    )
     values = copy.copy(values).compute_chunk_sizes() if np.isnan(values.shape[0]) else values
     rows = X if isinstance(X, da.Array) else X.index.to_dask_array(lengths=True)
     rows = copy.copy(rows).compute_chunk_sizes() if np.isnan(rows.shape[0]) else rows
@@ -153,7 +185,9 @@ class _Digest:
     single: bool
 
 
-def _load(estimator: BaseStreamingSGD, X: Input, y: Input, sample_weight: Input) -> tuple[_Digest | None, Any, Any, Floats | None]:
+def _load(
+    estimator: BaseStreamingSGD, X: Input, y: Input, sample_weight: Input
+) -> tuple[_Digest | None, Any, Any, Floats | None]:
     rows = as_rows(X, allow_empty=True)
     weights = as_weights(sample_weight, rows.shape[0])
     if rows.shape[0] == 0:
@@ -161,9 +195,13 @@ def _load(estimator: BaseStreamingSGD, X: Input, y: Input, sample_weight: Input)
     targets, encoded = estimator._discover(y)
     if isinstance(targets, Classes) and len(encoded) != rows.shape[0]:
         raise ValueError(f"A block of X has {rows.shape[0]} rows, but its block of y has {len(encoded)}.")
-    totals = np.bincount(encoded if isinstance(targets, Classes) else np.zeros(rows.shape[0], int), weights).astype(float)
+    totals = np.bincount(
+        encoded if isinstance(targets, Classes) else np.zeros(rows.shape[0], int), weights
+    ).astype(float)
     weighty = rows.shape[0] if weights is None else int(np.count_nonzero(weights))
-    digest = _Digest(targets, totals, weighty, rows.shape[1], feature_names(X), sp.issparse(rows), rows.dtype == np.float32)
+    digest = _Digest(
+        targets, totals, weighty, rows.shape[1], feature_names(X), is_sparse(rows), rows.dtype == np.float32
+    )
     return digest, rows, y, weights
 
 
@@ -182,7 +220,9 @@ def _class_totals(digests: Sequence[_Digest], targets: Targets) -> Floats:
     totals = np.zeros(targets.kind[1] if isinstance(targets, Classes) else 1)
     for digest in digests:
         own = digest.targets
-        totals[targets.encode(own.classes) if isinstance(targets, Classes) and isinstance(own, Classes) else [0]] += digest.totals
+        totals[
+            targets.encode(own.classes) if isinstance(targets, Classes) and isinstance(own, Classes) else [0]
+        ] += digest.totals
     return totals
 
 
@@ -191,20 +231,24 @@ def _encode(block: tuple[Any, Any, Any, Floats | None], targets: Targets, scale:
     return rows, targets.encode(y), weights if weights is None or scale == 1 else weights * scale
 
 
-def _answer(message: bytes, number: int, kind: tuple[str, int], shard: Any, last: tuple[Floats, Floats] | None) -> tuple[Floats, Floats]:
+def _answer(
+    message: bytes, number: int, kind: tuple[str, int], shard: Any, last: tuple[Floats, Floats] | None
+) -> tuple[Floats, Floats]:
     rows, y, weights, memory = map(_aligned_in_memory, (*shard, np.empty(0) if last is None else last[1]))
     return Consensus.answer(message, number, kind, (rows, y, weights), memory)
 
 
 def _aligned_in_memory(array: Any) -> Any:
     """An array that has come over the network may start at any byte."""
-    if array is None or sp.issparse(array):
+    if array is None or is_sparse(array):
         return array if array is None else as_rows(array, allow_empty=True)
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=["C", "A"])
 
 
 def _tree_sum(submit: Callable[..., Any], terms: list[Any]) -> Any:
     """Add futures in a fixed order, so that the sum is the same wherever they are."""
     while len(terms) > 1:
-        terms = [submit(sum, terms[start : start + _FAN_IN], pure=False) for start in range(0, len(terms), _FAN_IN)]
+        terms = [
+            submit(sum, terms[start : start + _FAN_IN], pure=False) for start in range(0, len(terms), _FAN_IN)
+        ]
     return terms[0]

@@ -7,7 +7,9 @@ from schuss._inputs import as_floats
 from schuss._types import Floats, Input
 
 
-def loss(name: str, y: Input, scores: Input, *, epsilon: float = 0.1, quantile: float = 0.5, power: float = 1.5) -> Floats:
+def loss(
+    name: str, y: Input, scores: Input, *, epsilon: float = 0.1, quantile: float = 0.5, power: float = 1.5
+) -> Floats:
     """Compute a loss for each pair of target and score.
 
     Parameters

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn import linear_model
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.preprocessing import LabelBinarizer
 
 from schuss._base import BaseSGD
+from schuss._inputs import is_sparse
 from schuss._targets import Classes, Labels, Novelty
 from schuss._types import Floats
 from schuss.classifier import SGDClassifier
@@ -32,10 +32,12 @@ def from_sklearn(fitted: Any) -> Any:
     estimator
         The schuss estimator of the same name, with the same parameters, weights and step count.
     """
-    kinds = [SGDClassifier, SGDRegressor, SGDOneClassSVM]
+    kinds: list[type[BaseSGD]] = [SGDClassifier, SGDRegressor, SGDOneClassSVM]
     kind = next((kind for kind in kinds if isinstance(fitted, getattr(linear_model, kind.__name__))), None)
     if kind is None or getattr(fitted, "coef_", None) is None:
-        raise ValueError(f"from_sklearn needs a fitted SGDClassifier, SGDRegressor or SGDOneClassSVM, but got {fitted!r}.")
+        raise ValueError(
+            f"from_sklearn needs a fitted SGDClassifier, SGDRegressor or SGDOneClassSVM, but got {fitted!r}."
+        )
     estimator = kind(**fitted.get_params(deep=False))
     for name in ("coef_", kind._intercept_name, "classes_", "t_", "feature_names_in_"):
         if hasattr(fitted, name):
@@ -48,21 +50,32 @@ def to_sklearn(estimator: BaseSGD) -> Any:
     """Do the work of `estimator.to_sklearn()`."""
     fitted = estimator._model()
     coef, intercept = fitted.weights()
-    coef, intercept = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef.copy()), intercept.copy()
+    coef, intercept = np.atleast_2d(coef.toarray() if is_sparse(coef) else coef.copy()), intercept.copy()
     singles = [(coef[[row]], intercept[[row]]) for row in range(len(coef))]
     if isinstance(fitted.targets, Classes):
         converted = _classifier(estimator, coef, intercept, fitted.targets.classes.copy())
     elif isinstance(fitted.targets, Labels):
         parts = [_classifier(estimator, *weights, np.arange(2)) for weights in singles]
         binarizer = LabelBinarizer().fit(np.eye(len(parts), dtype=int))
-        converted = _holding(OneVsRestClassifier(parts[0]), estimators_=parts, label_binarizer_=binarizer, classes_=binarizer.classes_)
+        converted = _holding(
+            OneVsRestClassifier(parts[0]),
+            estimators_=parts,
+            label_binarizer_=binarizer,
+            classes_=binarizer.classes_,
+        )
     elif isinstance(fitted.targets, Novelty):
-        converted = _holding(_namesake(linear_model.SGDOneClassSVM, estimator), coef_=coef[0], offset_=-intercept)
+        converted = _holding(
+            _namesake(linear_model.SGDOneClassSVM, estimator), coef_=coef[0], offset_=-intercept
+        )
     else:
         parts = [_regressor(estimator, *weights) for weights in singles]
-        converted = parts[0] if len(parts) == 1 else _holding(MultiOutputRegressor(parts[0]), estimators_=parts)
+        converted = (
+            parts[0] if len(parts) == 1 else _holding(MultiOutputRegressor(parts[0]), estimators_=parts)
+        )
     for model in [converted, *getattr(converted, "estimators_", ())]:
-        _holding(model, n_features_in_=fitted.core.columns, n_iter_=fitted.core.epochs, t_=fitted.core.steps + 1.0)
+        _holding(
+            model, n_features_in_=fitted.core.columns, n_iter_=fitted.core.epochs, t_=fitted.core.steps + 1.0
+        )
         if fitted.feature_names is not None:
             model.feature_names_in_ = fitted.feature_names.copy()
     return converted
@@ -74,7 +87,7 @@ def _holding(model: Any, **attributes: Any) -> Any:
 
 
 def _namesake(kind: type, estimator: BaseSGD) -> Any:
-    """Return scikit-learn's estimator with the parameters that it shares, and its own schedule in place of ours."""
+    """Return scikit-learn's estimator with the parameters that it shares with ours."""
     params = {"alpha": getattr(estimator, "alpha_", None), **estimator.get_params(deep=False)}
     # scikit-learn can go on averaging only from private state.
     params["average"] = False
@@ -95,7 +108,9 @@ def _regressor(estimator: Any, coef: Floats, intercept: Floats) -> Any:
         model = linear_model.QuantileRegressor(quantile=estimator.quantile)
     elif estimator.loss in ("poisson", "gamma", "tweedie"):
         # Its link exists only after a fit, so it is fitted to one made-up row.
-        model = linear_model.TweedieRegressor(power=_POWERS.get(estimator.loss, estimator.power), link="log").fit([[0]], [1])
+        model = linear_model.TweedieRegressor(
+            power=_POWERS.get(estimator.loss, estimator.power), link="log"
+        ).fit([[0]], [1])
     else:
         return _holding(_namesake(linear_model.SGDRegressor, estimator), coef_=coef[0], intercept_=intercept)
     return _holding(model, coef_=coef[0], intercept_=intercept[0])

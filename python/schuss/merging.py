@@ -37,13 +37,21 @@ def merge(estimators: Iterable[Estimator], weights: Input = None) -> Estimator:
     first = models[0]
     for model in models:
         if not same_targets(model.targets, first.targets):
-            raise ValueError("The estimators differ in their task or classes: pass the same `classes` to each partial_fit.")
-        if model.core.columns != first.core.columns or not np.array_equal(np.asarray(model.feature_names), np.asarray(first.feature_names)):
+            raise ValueError(
+                "The estimators differ in their task or classes: pass the same `classes` to each partial_fit."
+            )
+        if model.core.columns != first.core.columns or not np.array_equal(
+            np.asarray(model.feature_names), np.asarray(first.feature_names)
+        ):
             raise ValueError("The estimators differ in their columns or feature names.")
     coefs, intercepts, steps = zip(*(model.core.weights() for model in models), strict=True)
     shares = as_floats(np.maximum(steps, 1) if weights is None else weights, "weights")
-    if shares.shape != (len(models),) or not (np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0):
-        raise ValueError(f"weights={weights!r} is not valid: it must be {len(models)} numbers, 0 or more and not all 0")
+    if shares.shape != (len(models),) or not (
+        np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0
+    ):
+        raise ValueError(
+            f"weights={weights!r} is not valid: it must be {len(models)} numbers, 0 or more and not all 0"
+        )
     mean = np.average(coefs, axis=0, weights=shares), np.average(intercepts, axis=0, weights=shares)
     merged = copy.copy(estimators[0])
     merged._fitted = replace(first, core=first.core.with_weights(mean, max(steps)))

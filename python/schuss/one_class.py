@@ -7,10 +7,10 @@ from sklearn.base import OutlierMixin
 from sklearn.callback import with_callbacks
 
 from schuss._base import SCORE, VALUE
-from schuss._streaming import BaseStreamingSGD
 from schuss._docs import shared
 from schuss._fitted import Fitted, frozen, learned
 from schuss._inputs import as_floats
+from schuss._streaming import BaseStreamingSGD
 from schuss._targets import Novelty, Targets
 from schuss._types import Array, Floats, Input, Seed
 
@@ -76,7 +76,14 @@ class SGDOneClassSVM(OutlierMixin, BaseStreamingSGD):
 
     @shared
     @with_callbacks  # type: ignore[untyped-decorator]
-    def fit(self, X: Input, y: Input = None, coef_init: Input = None, offset_init: Input = None, sample_weight: Input = None) -> Self:
+    def fit(
+        self,
+        X: Input,
+        y: Input = None,
+        coef_init: Input = None,
+        offset_init: Input = None,
+        sample_weight: Input = None,
+    ) -> Self:
         """Train a new model.
 
         Parameters

@@ -7,9 +7,9 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 
 from schuss._base import VALUE, BaseSGD
-from schuss._streaming import BaseStreamingSGD
 from schuss._docs import shared
 from schuss._fitted import Fitted, learned
+from schuss._streaming import BaseStreamingSGD
 from schuss._targets import Targets, Values, as_target
 from schuss._types import Array, Floats, Input, Seed
 

@@ -18,7 +18,9 @@ _MOST_LABELS = 1 << 20
 
 
 @shared
-def load_svmlight(path: str | PathLike[str], *, n_features: int | None = None, one_based: bool = False) -> tuple[Any, Any]:
+def load_svmlight(
+    path: str | PathLike[str], *, n_features: int | None = None, one_based: bool = False
+) -> tuple[Any, Any]:
     """Read a whole svmlight file.
 
     Parameters
@@ -39,7 +41,9 @@ def load_svmlight(path: str | PathLike[str], *, n_features: int | None = None, o
     """
     file = SvmlightFile(path, n_features=n_features, one_based=one_based)
     entries, width, (labels, ends) = file._open().read(sys.maxsize)
-    return _matrix(entries, width), _targets(labels, ends, _label_count(labels) if _is_multilabel(ends) else None)
+    return _matrix(entries, width), _targets(
+        labels, ends, _label_count(labels) if _is_multilabel(ends) else None
+    )
 
 
 @shared
@@ -64,9 +68,14 @@ class SvmlightFile:
     batch_size: int = 10_000
 
     def __post_init__(self) -> None:
-        for name, value in [("n_features", 1 if self.n_features is None else self.n_features), ("batch_size", self.batch_size)]:
+        for name, value in [
+            ("n_features", 1 if self.n_features is None else self.n_features),
+            ("batch_size", self.batch_size),
+        ]:
             if not isinstance(value, Integral) or not 0 < int(value) < 2**31:
-                raise ValueError(f"{name}={value!r} is not valid: it must be an integer from 1 to {2**31 - 1}")
+                raise ValueError(
+                    f"{name}={value!r} is not valid: it must be an integer from 1 to {2**31 - 1}"
+                )
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         width, multilabel, extremes = 0, False, [0.0]
@@ -100,8 +109,8 @@ def _label_count(labels: Array) -> int:
     wrong = labels[(labels % 1 != 0) | (labels < 0) | (labels >= _MOST_LABELS)]
     if len(wrong):
         raise ValueError(
-            f"Some rows have several labels or none, so each must be an integer from 0 to {_MOST_LABELS - 1}, "
-            f"but one is {wrong[0]}."
+            f"Some rows have several labels or none, so each must be an integer "
+            f"from 0 to {_MOST_LABELS - 1}, but one is {wrong[0]}."
         )
     return int(labels.max(initial=0)) + 1
 

@@ -3,14 +3,21 @@
 //! A bank is plain numbers. What they mean is up to the [`Rule`](crate::rules::Rule) that trains it, so
 //! saving, restoring and undoing are the same for every rule.
 
+mod interleaved;
 mod kernel;
+mod loops;
 mod registers;
 mod shape;
+mod span;
+mod stacked;
 
-pub(crate) use kernel::{Cursor, Interleaved, Kernel, Span, Stacked, TILE, scalar, with_kernel};
+pub(crate) use interleaved::Interleaved;
+pub(crate) use kernel::{Cursor, Kernel, TILE, with_kernel};
 pub(crate) use registers::{Lanes, Registers, Standing};
 use serde::{Deserialize, Serialize};
 pub(crate) use shape::{Grid, Layout, Shape};
+pub(crate) use span::Span;
+pub(crate) use stacked::{Stacked, scalar};
 
 use crate::error::Result;
 use crate::simd::{Buffer, LANES, padded};

@@ -35,7 +35,9 @@ impl Shape {
     pub fn shared(width: usize, models: usize, sparse: bool) -> Self {
         let layout = match models {
             1 => Layout::Single,
-            _ if sparse || width < COLUMNS_PER_STACKED_MODEL * models.div_ceil(models.div_ceil(LANES)) => Layout::Interleaved,
+            _ if sparse || width < COLUMNS_PER_STACKED_MODEL * models.div_ceil(models.div_ceil(LANES)) => {
+                Layout::Interleaved
+            }
             _ => Layout::Stacked,
         };
         Self { width, models, layout }
@@ -46,7 +48,12 @@ impl Shape {
         let Self { width, models, layout } = self;
         let count = if layout == Layout::Single { models } else { models.div_ceil(LANES) };
         let first = move |panel: usize| panel * (models / count) + panel.min(models % count);
-        (0..count).map(move |panel| Grid { width, layout, first: first(panel), models: first(panel + 1) - first(panel) })
+        (0..count).map(move |panel| Grid {
+            width,
+            layout,
+            first: first(panel),
+            models: first(panel + 1) - first(panel),
+        })
     }
 
     /// The number of values in one plane of all the panels.
@@ -75,7 +82,11 @@ impl Grid {
 
     #[inline(always)]
     pub fn cell(self, lane: usize, column: usize) -> usize {
-        if self.layout == Layout::Interleaved { column * LANES + lane } else { lane * padded(self.width) + column }
+        if self.layout == Layout::Interleaved {
+            column * LANES + lane
+        } else {
+            lane * padded(self.width) + column
+        }
     }
 
     /// The numbers that the kernels keep for each row or scalar.

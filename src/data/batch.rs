@@ -67,11 +67,18 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Stages the first few of `rows`, but at most `limit`.
-    pub fn stage(&mut self, examples: Examples<'a>, rows: Rows<'a>, limit: usize, centres: Centres) -> Result<()> {
+    pub fn stage(
+        &mut self,
+        examples: Examples<'a>,
+        rows: Rows<'a>,
+        limit: usize,
+        centres: Centres,
+    ) -> Result<()> {
         let data = examples.data;
         data.x.stage(rows, limit, centres, &mut self.block)?;
         let count = self.block.len();
-        self.upcoming = if let Rows::Listed(upcoming) = rows.skip(count).take(count) { upcoming } else { &[] };
+        self.upcoming =
+            if let Rows::Listed(upcoming) = rows.skip(count).take(count) { upcoming } else { &[] };
         self.stage_targets(&data.targets);
 
         self.weights.fill(1.0);
@@ -89,7 +96,8 @@ impl<'a> Batch<'a> {
             self.models = factors.len() * per_fold;
             self.upcoming.iter().for_each(|&row| prefetch(members, row as usize));
             self.model_weights.resize(count * self.models + LANES, 0.0);
-            let rows = self.model_weights.chunks_exact_mut(self.models).zip(self.block.ids()).zip(self.weights);
+            let rows =
+                self.model_weights.chunks_exact_mut(self.models).zip(self.block.ids()).zip(self.weights);
             for ((by_model, &row), weight) in rows {
                 for (fold, (models, factor)) in by_model.chunks_exact_mut(per_fold).zip(factors).enumerate() {
                     models.fill(weight * factor * (members[row as usize] >> fold & 1) as f64);
@@ -128,7 +136,10 @@ impl<'a> Batch<'a> {
                 self.targets_per_row = labels.columns();
                 self.targets.resize(rows.len() * labels.columns() + LANES, -1.0);
                 for (targets, row) in self.targets.chunks_exact_mut(labels.columns()).zip(rows) {
-                    labels.entries(row).filter(|entry| entry.1 != 0.0).for_each(|(label, _)| targets[label] = 1.0);
+                    labels
+                        .entries(row)
+                        .filter(|entry| entry.1 != 0.0)
+                        .for_each(|(label, _)| targets[label] = 1.0);
                 }
             }
         }
@@ -138,7 +149,13 @@ impl<'a> Batch<'a> {
     #[inline(always)]
     pub fn target(&self, position: usize, model: usize) -> f64 {
         match self.targets_per_row {
-            1 if self.classes => if self.targets[position] == model as f64 { 1.0 } else { -1.0 },
+            1 if self.classes => {
+                if self.targets[position] == model as f64 {
+                    1.0
+                } else {
+                    -1.0
+                }
+            }
             1 => self.targets[position],
             count => self.targets[position * count + model],
         }

@@ -44,8 +44,13 @@ impl Rows<'_> {
     #[inline(always)]
     pub fn first(self) -> [u32; BLOCK_ROWS] {
         match self {
-            Self::Listed(rows) => rows.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| rows.get(at).map_or(0, |&row| row))),
-            Self::Between(start, end) => std::array::from_fn(|at| if start + at < end { (start + at) as u32 } else { 0 }),
+            Self::Listed(rows) => rows
+                .first_chunk()
+                .copied()
+                .unwrap_or_else(|| std::array::from_fn(|at| rows.get(at).map_or(0, |&row| row))),
+            Self::Between(start, end) => {
+                std::array::from_fn(|at| if start + at < end { (start + at) as u32 } else { 0 })
+            }
         }
     }
 
@@ -191,7 +196,11 @@ impl Block<'_> {
     /// The columns of the sparse row after `position`; none if the block has no such row.
     #[inline(always)]
     pub fn span_after(&self, position: usize) -> Span<'_> {
-        if self.sparse && position + 1 < self.len { self.row_as(true, position + 1).span } else { Span::listed(self.width, &[]) }
+        if self.sparse && position + 1 < self.len {
+            self.row_as(true, position + 1).span
+        } else {
+            Span::listed(self.width, &[])
+        }
     }
 
     #[inline(always)]

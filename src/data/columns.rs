@@ -44,12 +44,23 @@ pub struct Columns {
 impl Columns {
     pub fn new(width: usize, needed: bool, centring: bool) -> Result<Self> {
         let plane = || Buffer::zeros(if needed { padded(width) } else { 0 });
-        Ok(Self { width, tally: Tally { centring, ..Tally::default() }, planes: [plane()?, plane()?, plane()?, plane()?], ..Self::default() })
+        Ok(Self {
+            width,
+            tally: Tally { centring, ..Tally::default() },
+            planes: [plane()?, plane()?, plane()?, plane()?],
+            ..Self::default()
+        })
     }
 
     pub fn try_clone(&self) -> Result<Self> {
         let [a, b, c, d] = self.planes.each_ref().map(Buffer::try_clone);
-        Ok(Self { planes: [a?, b?, c?, d?], seen: self.seen.clone(), centred: self.centred.clone(), rotation: self.rotation.clone(), ..*self })
+        Ok(Self {
+            planes: [a?, b?, c?, d?],
+            seen: self.seen.clone(),
+            centred: self.centred.clone(),
+            rotation: self.rotation.clone(),
+            ..*self
+        })
     }
 
     pub fn is_kept(&self) -> bool {
@@ -58,11 +69,19 @@ impl Columns {
 
     /// The columns that may have a weight.
     pub fn span(&self) -> Span<'_> {
-        if self.tally.dense || !self.is_kept() { Span::all(self.width) } else { Span::listed(self.width, &self.seen) }
+        if self.tally.dense || !self.is_kept() {
+            Span::all(self.width)
+        } else {
+            Span::listed(self.width, &self.seen)
+        }
     }
 
     pub fn centres(&self) -> Centres<'_> {
-        Centres { values: &self.planes[0], columns: &self.centred, rotation: self.rotation.as_ref().map(|(rotation, _)| rotation) }
+        Centres {
+            values: &self.planes[0],
+            columns: &self.centred,
+            rotation: self.rotation.as_ref().map(|(rotation, _)| rotation),
+        }
     }
 
     pub fn mean_weight(&self) -> f64 {
@@ -178,14 +197,20 @@ impl Columns {
 
     /// Has rows staged on the axes of `rotation`, along which they have these `variances`.
     pub fn rotate(&mut self, rotation: Rotation, variances: &[f64]) {
-        let swap = |(&column, variance): (&u32, &f64)| std::mem::replace(&mut self.planes[2][column as usize], variance * self.tally.weight);
+        let swap = |(&column, variance): (&u32, &f64)| {
+            std::mem::replace(&mut self.planes[2][column as usize], variance * self.tally.weight)
+        };
         let squares = rotation.columns.iter().zip(variances).map(swap).collect();
         (self.rotation, self.estimated) = (Some((rotation, squares)), true);
     }
 
     pub fn unrotate(&mut self) {
         if let Some((rotation, squares)) = self.rotation.take() {
-            rotation.columns.iter().zip(squares).for_each(|(&column, sum)| self.planes[2][column as usize] = sum);
+            rotation
+                .columns
+                .iter()
+                .zip(squares)
+                .for_each(|(&column, sum)| self.planes[2][column as usize] = sum);
         }
     }
 
@@ -208,14 +233,16 @@ impl Columns {
     /// Derives the list of centred columns from the centres.
     pub fn list_centred(&mut self) {
         let Some(centres) = self.is_kept().then_some(&self.planes[0]) else { return };
-        self.centred = self.span().columns().filter(|&column| centres[column] != 0.0).map(|c| c as u32).collect();
+        self.centred =
+            self.span().columns().filter(|&column| centres[column] != 0.0).map(|c| c as u32).collect();
         self.centred.sort_unstable();
     }
 
     /// Puts the seen columns in order, so that passes over them run through memory.
     pub fn sort_seen(&mut self) {
-        if self.seen.len() > self.width / 32 {
-            self.seen = (0..self.width as u32).filter(|&column| self.planes[3][column as usize] != 0.0).collect();
+        if self.seen.len() > self.width / 16 {
+            self.seen =
+                (0..self.width as u32).filter(|&column| self.planes[3][column as usize] != 0.0).collect();
         } else {
             self.seen.sort_unstable();
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IntoMatrix, LARGEST, Matrix};
+use super::{IntoMatrix, LARGEST, Matrix, TAME};
 use crate::Loss;
 use crate::error::{Error, Result, require_length};
 
@@ -95,7 +95,17 @@ impl<'a> Dataset<'a> {
         } else {
             (1.0 / LARGEST, "gamma, and tweedie with power of 2 or more, need positive targets")
         };
-        first_outside(values, lowest).map_or(Ok(()), |at| Err(Error::Target { row: at / outputs, value: values[at], expected }))
+        first_outside(values, lowest)
+            .map_or(Ok(()), |at| Err(Error::Target { row: at / outputs, value: values[at], expected }))
+    }
+
+    /// Whether all values are known to be so moderate that the scale-free rule can't overflow on them.
+    pub(crate) fn is_tame(&self) -> bool {
+        let values = if let Targets::Values { values, .. } = self.targets { values } else { &[] };
+        let moderate = |value: &f64| value.abs() <= TAME;
+        self.x.bound().iter().any(moderate)
+            && values.iter().all(moderate)
+            && self.weights.unwrap_or_default().iter().all(moderate)
     }
 
     /// The class of a row; 0 where there are no classes.
@@ -123,22 +133,30 @@ impl Targets<'_> {
             Self::Classes { labels, count } => {
                 require_length("y", labels.len(), rows)?;
                 match labels.iter().position(|&label| label as usize >= count) {
-                    Some(row) => refuse(row, labels[row].into(), "labels must be below the number of classes"),
+                    Some(row) => {
+                        refuse(row, labels[row].into(), "labels must be below the number of classes")
+                    }
                     None => Ok(()),
                 }
             }
             Self::Labels(ref labels) => {
                 require_length("y", labels.rows(), rows)?;
-                (0..rows).try_for_each(|row| match labels.entries(row).find(|&(_, value)| value != 0.0 && value != 1.0) {
-                    Some((_, value)) => refuse(row, value, "with several columns, it must hold only 0 and 1"),
-                    None => Ok(()),
+                (0..rows).try_for_each(|row| {
+                    match labels.entries(row).find(|&(_, value)| value != 0.0 && value != 1.0) {
+                        Some((_, value)) => {
+                            refuse(row, value, "with several columns, it must hold only 0 and 1")
+                        }
+                        None => Ok(()),
+                    }
                 })
             }
             Self::Values { values, outputs } => {
                 require_length("y", values.len().div_ceil(outputs.max(1)), rows)?;
                 require_length("y", values.len(), rows * outputs.max(1))?;
                 match first_outside(values, -LARGEST) {
-                    Some(at) => refuse(at / outputs.max(1), values[at], "targets must be finite, and within ±1e100"),
+                    Some(at) => {
+                        refuse(at / outputs.max(1), values[at], "targets must be finite, and within ±1e100")
+                    }
                     None => Ok(()),
                 }
             }
@@ -149,5 +167,9 @@ impl Targets<'_> {
 fn first_outside(values: &[f64], lowest: f64) -> Option<usize> {
     let inside = |value: &f64| (lowest <= *value) & (*value <= LARGEST);
     // Without an early exit the common case is vectorized.
-    if values.iter().fold(true, |all, value| all & inside(value)) { None } else { values.iter().position(|v| !inside(v)) }
+    if values.iter().fold(true, |all, value| all & inside(value)) {
+        None
+    } else {
+        values.iter().position(|v| !inside(v))
+    }
 }

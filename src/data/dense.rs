@@ -6,7 +6,13 @@ use crate::simd::{LANES, Real, Simd, load, padded, prefetch, splat};
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]
-pub fn stage<S: Simd, T: Element>(simd: S, values: &[T], rows: Rows, centres: Centres, block: &mut Block) -> Result<bool> {
+pub fn stage<S: Simd, T: Element>(
+    simd: S,
+    values: &[T],
+    rows: Rows,
+    centres: Centres,
+    block: &mut Block,
+) -> Result<bool> {
     let (count, width, stride) = (block.len(), block.width(), padded(block.width()));
     block.values.make_room(count * stride)?;
     let centred = !centres.columns.is_empty();
@@ -18,32 +24,40 @@ pub fn stage<S: Simd, T: Element>(simd: S, values: &[T], rows: Rows, centres: Ce
         for (target, (&row, next)) in targets {
             prefetch(values, next as usize * width);
             prefetch(values, next as usize * width + width - 1);
-            let (start, wanted) = (row as usize * width, magnitude.each_lane(|lane| lane as f64).lt(width as f64));
+            let (start, wanted) =
+                (row as usize * width, magnitude.each_lane(|lane| lane as f64).lt(width as f64));
             let vector = match values.get(start..start + LANES) {
                 Some(with_neighbours) => load(simd, with_neighbours).when(wanted, 0.0),
-                None => magnitude.each_lane(|lane| if lane < width { values[start + lane].into() } else { 0.0 }),
+                None => {
+                    magnitude.each_lane(|lane| if lane < width { values[start + lane].into() } else { 0.0 })
+                }
             };
-            magnitude = magnitude + vector.abs();
+            magnitude += vector.abs();
             if centred { vector - load(simd, centres.values) } else { vector }.store(target);
         }
         return Ok(magnitude.sum() <= LARGEST);
     }
     let (last, centres) = (width - LANES, if centred { &centres.values[..width] } else { &[] });
     for (target, (&row, next)) in targets {
-        let (source, next, mut size) = (&values[row as usize * width..][..width], next as usize * width, splat(simd, 0.0));
-        let mut copy = inlined(#[inline(always)] |start: usize| {
-            prefetch(values, next + start);
-            let vector = load(simd, &source[start..]);
-            size = size + vector.abs();
-            if centred { vector - load(simd, &centres[start..]) } else { vector }.store(&mut target[start..]);
-        });
+        let (source, next, mut size) =
+            (&values[row as usize * width..][..width], next as usize * width, splat(simd, 0.0));
+        let mut copy = inlined(
+            #[inline(always)]
+            |start: usize| {
+                prefetch(values, next + start);
+                let vector = load(simd, &source[start..]);
+                size += vector.abs();
+                if centred { vector - load(simd, &centres[start..]) } else { vector }
+                    .store(&mut target[start..]);
+            },
+        );
         for vector in 0..last.div_ceil(LANES) {
             copy(vector * LANES);
         }
         // The last vector overlaps the one before it, rather than reach past the row.
         copy(last);
         prefetch(values, next + width - 1);
-        magnitude = magnitude + size;
+        magnitude += size;
     }
     Ok(magnitude.sum() <= LARGEST)
 }

@@ -132,13 +132,18 @@ impl<'a> Matrix<'a> {
         base: usize,
     ) -> Result<Self> {
         let pattern = sparse::Pattern::check(columns, indptr, indices, &values, base)?;
-        let suspects = if pattern.values_in_range { 0 } else { pattern.rows() };
+        let suspects = if pattern.magnitude <= super::LARGEST { 0 } else { pattern.rows() };
         let matrix = Self::new(pattern.rows(), columns, values, Some(pattern))?;
         (0..suspects).try_for_each(|row| matrix.check_row(row))?;
         Ok(matrix)
     }
 
-    pub(crate) fn new(rows: usize, columns: usize, values: Values<'a>, pattern: Option<sparse::Pattern<'a>>) -> Result<Self> {
+    pub(crate) fn new(
+        rows: usize,
+        columns: usize,
+        values: Values<'a>,
+        pattern: Option<sparse::Pattern<'a>>,
+    ) -> Result<Self> {
         if columns == 0 || rows.max(columns) > MOST_ROWS_OR_COLUMNS {
             let limits = format!("at least 1 column, and at most {MOST_ROWS_OR_COLUMNS} rows or columns");
             return Err(Error::Data(format!("X has shape ({rows}, {columns}), but must have {limits}")));
@@ -174,6 +179,11 @@ impl<'a> Matrix<'a> {
         (self.stored() / self.rows.max(1)).max(1)
     }
 
+    /// A bound on the values of a sparse matrix. Those of a dense one are unknown until they are read.
+    pub(crate) fn bound(&self) -> Option<f64> {
+        self.pattern.as_ref().map(|pattern| pattern.magnitude)
+    }
+
     /// The column of each value of a sparse matrix.
     pub(crate) fn stored_columns(&self) -> Option<Vec<u32>> {
         self.pattern.as_ref().map(sparse::Pattern::stored_columns)
@@ -188,12 +198,23 @@ impl<'a> Matrix<'a> {
     }
 
     /// Copies the first few of `rows`, but at most `limit`, into `block`, and starts to fetch the next few.
-    pub(crate) fn stage<'b>(&'b self, rows: Rows, limit: usize, centres: Centres, block: &mut Block<'b>) -> Result<()> {
-        let count = if block.wants_tiles || self.block_rows > TILE { self.block_rows.next_multiple_of(TILE) } else { self.block_rows };
+    pub(crate) fn stage<'b>(
+        &'b self,
+        rows: Rows,
+        limit: usize,
+        centres: Centres,
+        block: &mut Block<'b>,
+    ) -> Result<()> {
+        let count = if block.wants_tiles || self.block_rows > TILE {
+            self.block_rows.next_multiple_of(TILE)
+        } else {
+            self.block_rows
+        };
         block.select(rows, count.min(limit), self.columns, self.is_sparse());
         if let Some(pattern) = &self.pattern {
             pattern.stage(&self.values, rows, centres, block)?;
-        } else if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))? {
+        } else if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))?
+        {
             block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
         }
         if let Some(rotation) = centres.rotation {
@@ -223,7 +244,8 @@ impl<'a> Matrix<'a> {
     /// The columns and values that a row stores. Slow: not for the kernels.
     pub(crate) fn entries(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
         let pattern = self.pattern.as_ref();
-        let entries = pattern.map_or(row * self.columns..(row + 1) * self.columns, |pattern| pattern.entries(row));
+        let entries =
+            pattern.map_or(row * self.columns..(row + 1) * self.columns, |pattern| pattern.entries(row));
         entries.enumerate().map(move |(position, entry)| {
             let column = pattern.map_or(position, |pattern| pattern.column(entry));
             (column, with_slice!(Values: &self.values, values => widen(values[entry])))

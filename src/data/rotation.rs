@@ -57,16 +57,24 @@ impl Rotation {
     pub fn new(columns: Vec<u32>, positions: Vec<usize>, mut samples: Vec<Vec<f64>>) -> (Self, Vec<f64>) {
         let count = columns.len();
         let wholes: Vec<f64> = samples.iter().map(|sample| dot(sample, sample)).collect();
-        let mut axes: Vec<Vec<f64>> = (0..count).map(|axis| (0..count).map(|at| f64::from(at == axis)).collect()).collect();
+        let mut axes: Vec<Vec<f64>> =
+            (0..count).map(|axis| (0..count).map(|at| f64::from(at == axis)).collect()).collect();
         for _ in 0..20 {
             let mut turned = false;
             for (p, q) in (0..count).flat_map(|q| (0..q).map(move |p| (p, q))) {
-                let (pp, qq, pq) = (dot(&samples[p], &samples[p]), dot(&samples[q], &samples[q]), dot(&samples[p], &samples[q]));
+                let (pp, qq, pq) = (
+                    dot(&samples[p], &samples[p]),
+                    dot(&samples[q], &samples[q]),
+                    dot(&samples[p], &samples[q]),
+                );
                 if pq.abs() > 0.03 * pp.sqrt() * qq.sqrt() {
                     let (sin, cos) = (0.5 * (2.0 * pq / (pp - qq)).atan()).sin_cos();
                     for vectors in [&mut samples, &mut axes] {
                         let (before, from_q) = vectors.split_at_mut(q);
-                        before[p].iter_mut().zip(&mut from_q[0]).for_each(|(a, b)| (*a, *b) = (cos * *a + sin * *b, cos * *b - sin * *a));
+                        before[p]
+                            .iter_mut()
+                            .zip(&mut from_q[0])
+                            .for_each(|(a, b)| (*a, *b) = (cos * *a + sin * *b, cos * *b - sin * *a));
                     }
                     turned = true;
                 }
@@ -77,11 +85,16 @@ impl Rotation {
         }
         // An axis between exact duplicates holds only rounding, which must not be fitted.
         let variance = |(sample, axis): (&Vec<f64>, &Vec<f64>)| {
-            let (left, whole) = (dot(sample, sample), axis.iter().zip(&wholes).map(|(share, whole)| share * share * whole).sum::<f64>());
+            let (left, whole) = (
+                dot(sample, sample),
+                axis.iter().zip(&wholes).map(|(share, whole)| share * share * whole).sum::<f64>(),
+            );
             (if left > ROUNDING * whole { left } else { whole }) / sample.len() as f64
         };
         let variances = samples.iter().zip(&axes).map(variance).collect();
-        let by_column = (0..count * padded(count)).map(|at| axes.get(at % padded(count)).map_or(0.0, |axis| axis[at / padded(count)])).collect();
+        let by_column = (0..count * padded(count))
+            .map(|at| axes.get(at % padded(count)).map_or(0.0, |axis| axis[at / padded(count)]))
+            .collect();
         (Self { columns, positions, axes, by_column }, variances)
     }
 
@@ -106,7 +119,11 @@ impl Rotation {
     pub fn turn_weights(&self, weights: &mut [f64], cell: impl Fn(usize) -> usize, back: bool) {
         let old: Vec<f64> = self.columns.iter().map(|&column| weights[cell(column as usize)]).collect();
         for (index, &column) in self.columns.iter().enumerate() {
-            let shares = if back { &self.by_column[index * padded(old.len())..][..old.len()] } else { &self.axes[index] };
+            let shares = if back {
+                &self.by_column[index * padded(old.len())..][..old.len()]
+            } else {
+                &self.axes[index]
+            };
             weights[cell(column as usize)] = dot(shares, &old);
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::matrix::{Indices, Values, with_slice};
-use super::{Block, Centres, Element, LARGEST, Rows};
+use super::{Block, Centres, Element, Rows};
 use crate::error::{Error, Result};
 use crate::simd::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
@@ -15,8 +15,8 @@ pub struct Pattern<'a> {
     base: usize,
     has_duplicates: bool,
     has_zeros: bool,
-    /// Whether the values need no closer look.
-    pub values_in_range: bool,
+    /// The sum of the values' magnitudes; NaN if any value is.
+    pub magnitude: f64,
 }
 
 impl Indices<'_> {
@@ -39,7 +39,13 @@ impl Indices<'_> {
 }
 
 impl<'a> Pattern<'a> {
-    pub fn check(width: usize, indptr: Indices<'a>, indices: Indices<'a>, all: &Values, base: usize) -> Result<Self> {
+    pub fn check(
+        width: usize,
+        indptr: Indices<'a>,
+        indices: Indices<'a>,
+        all: &Values,
+        base: usize,
+    ) -> Result<Self> {
         let values = all.len();
         let malformed = |problem: String| Err(Error::Structure(problem));
         if indptr.len() == 0 || indptr.get(0) != base {
@@ -48,27 +54,33 @@ impl<'a> Pattern<'a> {
         if indices.len() != values {
             return malformed(format!("it has {} indices for {values} values", indices.len()));
         }
-        let mut pattern = Self { indptr, indices, base, has_duplicates: false, has_zeros: false, values_in_range: false };
+        let mut pattern =
+            Self { indptr, indices, base, has_duplicates: false, has_zeros: false, magnitude: 0.0 };
         // Indices may fall from the end of one row to the start of the next, but nowhere else in sorted rows.
         let mut falls_between_rows = 0;
         for row in 0..pattern.rows() {
             let (start, end) = (indptr.get(row), indptr.get(row + 1));
             if end < start || end - base > values {
                 let (start, end) = (indptr.signed(row), indptr.signed(row + 1));
-                return malformed(format!("indptr goes from {start} to {end} at row {row}, with {values} values"));
+                return malformed(format!(
+                    "indptr goes from {start} to {end} at row {row}, with {values} values"
+                ));
             }
             let (start, end) = (start - base, end - base);
-            falls_between_rows += usize::from(0 < start && start < end && indices.get(start) <= indices.get(start - 1));
+            falls_between_rows +=
+                usize::from(0 < start && start < end && indices.get(start) <= indices.get(start - 1));
         }
         let stored = pattern.stored();
-        let (largest, falls) = vectorized!(_simd => with_slice!(Indices: indices, all => survey(&all[..stored])));
+        let (largest, falls) =
+            vectorized!(_simd => with_slice!(Indices: indices, all => survey(&all[..stored])));
         if largest >= width as u64
             && let Some(entry) = (0..stored).find(|&entry| indices.get(entry) >= width)
         {
             return malformed(format!("it has column index {}, but {width} columns", indices.signed(entry)));
         }
         pattern.has_duplicates = falls > falls_between_rows && pattern.find_duplicates(width)?;
-        (pattern.values_in_range, pattern.has_zeros) = vectorized!(simd => with_slice!(Values: all, all => inspect(simd, &all[..stored])));
+        (pattern.magnitude, pattern.has_zeros) =
+            vectorized!(simd => with_slice!(Values: all, all => inspect(simd, &all[..stored])));
         Ok(pattern)
     }
 
@@ -111,11 +123,21 @@ impl<'a> Pattern<'a> {
     }
 
     /// Stages the rows that `block` has selected. What already has the kernels' types is only fetched, not copied.
-    pub fn stage<'b>(&'b self, values: &'b Values, rows: Rows, centres: Centres, block: &mut Block<'b>) -> Result<()> {
+    pub fn stage<'b>(
+        &'b self,
+        values: &'b Values,
+        rows: Rows,
+        centres: Centres,
+        block: &mut Block<'b>,
+    ) -> Result<()> {
         let count = block.len();
         let mut stored = 0;
-        block.ahead.arrays = [with_slice!(Values: values, values => bytes(values)), with_slice!(Indices: self.indices, indices => bytes(indices))];
-        block.ahead.fetched.set(0);
+        block.ahead.arrays = [
+            with_slice!(Values: values, values => bytes(values)),
+            with_slice!(Indices: self.indices, indices => bytes(indices)),
+        ];
+        // Rows in order need no help: the processor sees them coming.
+        block.ahead.fetched.set(if matches!(rows, Rows::Listed(_)) { 0 } else { usize::MAX });
         with_slice!(Indices: self.indptr, indptr => for position in 0..count {
             let extent = |row: usize| (indptr[row] as usize - self.base, (indptr[row + 1] - indptr[row]) as usize);
             let (source, length) = extent(block.ids()[position] as usize);
@@ -151,7 +173,13 @@ impl<'a> Pattern<'a> {
 
     /// Stages rows entry by entry. Duplicates are summed and zeros dropped, so that a matrix trains the same
     /// however it is stored. Each row starts with all the centred columns, whether it stores them or not.
-    fn rewrite<T: Element, I: Copy + Into<u64>>(&self, values: &[T], indices: &[I], centres: Centres, block: &mut Block) -> Result<()> {
+    fn rewrite<T: Element, I: Copy + Into<u64>>(
+        &self,
+        values: &[T],
+        indices: &[I],
+        centres: Centres,
+        block: &mut Block,
+    ) -> Result<()> {
         let centred = centres.columns.len();
         block.values.make_room(block.stored() + block.len() * centred + LANES)?;
         block.indices.resize(block.values.len(), 0);
@@ -159,7 +187,10 @@ impl<'a> Pattern<'a> {
         for position in 0..block.len() {
             let (to_values, to_indices) = (&mut block.values[filled..], &mut block.indices[filled..]);
             to_indices[..centred].copy_from_slice(centres.columns);
-            to_values.iter_mut().zip(centres.columns).for_each(|(value, &column)| *value = -centres.values[column as usize]);
+            to_values
+                .iter_mut()
+                .zip(centres.columns)
+                .for_each(|(value, &column)| *value = -centres.values[column as usize]);
             let (mut length, mut slot) = (centred, 0);
             let mut put = |(column, value): (u32, f64)| {
                 if centred == 0 || centres.values[column as usize] == 0.0 {
@@ -175,12 +206,18 @@ impl<'a> Pattern<'a> {
                 slot += 1;
             };
             let source = block.sources[position]..block.sources[position] + block.ends[position] - start;
-            let entries = indices[source.clone()].iter().zip(&values[source]).map(|(&column, &value)| (narrow(column), value.into()));
+            let entries = indices[source.clone()]
+                .iter()
+                .zip(&values[source])
+                .map(|(&column, &value)| (narrow(column), value.into()));
             if self.has_duplicates {
                 summed.clear();
                 summed.extend(entries);
                 summed.sort_by_key(|&(column, _)| column);
-                summed.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum())).for_each(&mut put);
+                summed
+                    .chunk_by(|a, b| a.0 == b.0)
+                    .map(|same| (same[0].0, same.iter().map(|entry| entry.1).sum()))
+                    .for_each(&mut put);
             } else {
                 entries.for_each(put);
             }
@@ -212,30 +249,41 @@ fn survey<I: Copy + Ord + Into<u64>>(indices: &[I]) -> (u64, usize) {
     (largest.into(), falls)
 }
 
-/// Whether all the values are surely in range, and whether any is zero.
+/// The sum of the magnitudes, and whether any is zero.
 #[inline(always)]
-fn inspect<S: Simd, T: Element>(simd: S, values: &[T]) -> (bool, bool) {
+fn inspect<S: Simd, T: Element>(simd: S, values: &[T]) -> (f64, bool) {
     let (vectors, rest) = values.as_chunks::<LANES>();
     let (mut total, mut least) = (splat(simd, 0.0), splat(simd, 1.0));
-    for size in vectors.iter().map(#[inline(always)] |vector| load(simd, vector).abs()) {
+    for size in vectors.iter().map(
+        #[inline(always)]
+        |vector| load(simd, vector).abs(),
+    ) {
         (total, least) = (total + size, least.min(size));
     }
     for size in rest.iter().map(|&value| f64::abs(value.into())) {
         (total, least) = (total + size, least.min(size));
     }
-    (total.sum() <= LARGEST, least.nonzero() != u8::MAX)
+    (total.sum(), least.nonzero() != u8::MAX)
 }
 
 /// Copies rows, given by their starts in `source` and their ends in `target`, in whole vectors where it can.
 /// What spills over is overwritten by the next row.
 #[inline(always)]
-fn convert<T: Copy, U>(source: &[T], (starts, ends): (&[usize], &[usize]), target: &mut [U], change: impl Fn(T) -> U) {
+fn convert<T: Copy, U>(
+    source: &[T],
+    (starts, ends): (&[usize], &[usize]),
+    target: &mut [U],
+    change: impl Fn(T) -> U,
+) {
     let mut filled = 0;
     for (&start, &end) in starts.iter().zip(ends) {
         let (source, target) = (&source[start..], &mut target[filled..]);
         if let Some(whole) = source.get(..padded(end - filled)) {
             for (from, to) in whole.as_chunks::<LANES>().0.iter().zip(target.as_chunks_mut::<LANES>().0) {
-                *to = std::array::from_fn(#[inline(always)] |lane| change(from[lane]));
+                *to = std::array::from_fn(
+                    #[inline(always)]
+                    |lane| change(from[lane]),
+                );
             }
         } else {
             source.iter().zip(&mut target[..end - filled]).for_each(|(&from, to)| *to = change(from));

@@ -42,19 +42,33 @@ impl<L: Label> Classifier<L> {
     /// Trains a new model, with a weight for each row or none.
     pub fn fit<'a>(&mut self, x: impl IntoMatrix<'a>, y: &[L], weights: Option<&[f64]>) -> Result<()> {
         let (classes, labels) = encode(&[], y);
-        self.slot.fit(&Dataset::new(x.into_matrix()?, Targets::Classes { labels: &labels, count: classes.len() }, weights)?)?;
+        self.slot.fit(&Dataset::new(
+            x.into_matrix()?,
+            Targets::Classes { labels: &labels, count: classes.len() },
+            weights,
+        )?)?;
         self.classes = classes;
         Ok(())
     }
 
     /// Takes one step on each row of a batch. Classes are added as they appear.
-    pub fn partial_fit<'a>(&mut self, x: impl IntoMatrix<'a>, y: &[L], weights: Option<&[f64]>) -> Result<()> {
+    pub fn partial_fit<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: &[L],
+        weights: Option<&[f64]>,
+    ) -> Result<()> {
         let (classes, labels) = encode(&self.classes, y);
-        let data = Dataset::new(x.into_matrix()?, Targets::Classes { labels: &labels, count: classes.len() }, weights)?;
+        let data = Dataset::new(
+            x.into_matrix()?,
+            Targets::Classes { labels: &labels, count: classes.len() },
+            weights,
+        )?;
         match &self.slot.learner {
             _ if y.is_empty() => return Ok(()),
             Some(learner) if classes.len() > self.classes.len() => {
-                let positions: Vec<usize> = self.classes.iter().map(|old| classes.partition_point(|class| class < old)).collect();
+                let positions: Vec<usize> =
+                    self.classes.iter().map(|old| classes.partition_point(|class| class < old)).collect();
                 let mut grown = learner.with_classes(&positions, classes.len())?;
                 grown.partial_fit(&data, &mut ())?;
                 self.slot.learner = Some(grown);
@@ -99,7 +113,10 @@ impl<L: Label> Classifier<L> {
         L: Serialize,
     {
         let classes = self.classes.iter().map(serde_json::to_value).collect::<Result<_, _>>();
-        self.slot.save(path.as_ref(), Some(classes.map_err(|error| Error::Data(format!("cannot store the classes: {error}")))?))
+        self.slot.save(
+            path.as_ref(),
+            Some(classes.map_err(|error| Error::Data(format!("cannot store the classes: {error}")))?),
+        )
     }
 
     /// Reads a model file whose classes are of type `L`.
@@ -108,10 +125,14 @@ impl<L: Label> Classifier<L> {
         L: DeserializeOwned,
     {
         let (slot, classes) = Slot::load(path.as_ref(), Task::Classification)?;
-        let classes: Vec<L> = serde_json::from_value(classes.unwrap_or_default().into())
-            .map_err(|error| Error::Data(format!("the classes aren't of type {}: {error}", std::any::type_name::<L>())))?;
+        let classes: Vec<L> =
+            serde_json::from_value(classes.unwrap_or_default().into()).map_err(|error| {
+                Error::Data(format!("the classes aren't of type {}: {error}", std::any::type_name::<L>()))
+            })?;
         if slot.learner()?.outputs() != Outputs::Classes(classes.len()) || !classes.is_sorted() {
-            return Err(Error::Data("the file has no sorted list of its classes: open it with Learner::load".to_owned()));
+            return Err(Error::Data(
+                "the file has no sorted list of its classes: open it with Learner::load".to_owned(),
+            ));
         }
         Ok(Self { slot, classes })
     }

@@ -24,7 +24,10 @@ struct Slot {
 impl Slot {
     fn new(params: Params, task: Task) -> Result<Self> {
         if params.task != task {
-            return Err(Error::Data(format!("the parameters are for {:?}, but the estimator is for {task:?}", params.task)));
+            return Err(Error::Data(format!(
+                "the parameters are for {:?}, but the estimator is for {task:?}",
+                params.task
+            )));
         }
         params.check()?;
         Ok(Self { params, learner: None, feature_names: None })
@@ -35,7 +38,8 @@ impl Slot {
     }
 
     fn fit(&mut self, data: &Dataset) -> Result<()> {
-        (self.learner, self.feature_names) = (Some(Learner::fit(&self.params, data, FitOptions::default())?), None);
+        (self.learner, self.feature_names) =
+            (Some(Learner::fit(&self.params, data, FitOptions::default())?), None);
         Ok(())
     }
 
@@ -55,14 +59,18 @@ impl Slot {
     }
 
     fn save(&self, path: &Path, classes: Option<Vec<serde_json::Value>>) -> Result<()> {
-        self.learner()?.save(path, &Notes { classes, feature_names: self.feature_names.clone(), python: None })
+        self.learner()?
+            .save(path, &Notes { classes, feature_names: self.feature_names.clone(), python: None })
     }
 
     fn load(path: &Path, task: Task) -> Result<(Self, Option<Vec<serde_json::Value>>)> {
         let (learner, notes) = Learner::load(path)?;
         let slot = Self::new(learner.params().clone(), task)?;
         if learner.prediction_width(Prediction::Value) > 1 {
-            return Err(Error::Data(format!("the model predicts {:?}: open it with Learner::load", learner.outputs())));
+            return Err(Error::Data(format!(
+                "the model predicts {:?}: open it with Learner::load",
+                learner.outputs()
+            )));
         }
         Ok((Self { learner: Some(learner), feature_names: notes.feature_names, ..slot }, notes.classes))
     }

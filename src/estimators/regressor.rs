@@ -32,8 +32,17 @@ impl Regressor {
     }
 
     /// Takes one step on each row of a batch.
-    pub fn partial_fit<'a>(&mut self, x: impl IntoMatrix<'a>, y: &[f64], weights: Option<&[f64]>) -> Result<()> {
-        self.0.partial_fit(&Dataset::new(x.into_matrix()?, Targets::Values { values: y, outputs: 1 }, weights)?)
+    pub fn partial_fit<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: &[f64],
+        weights: Option<&[f64]>,
+    ) -> Result<()> {
+        self.0.partial_fit(&Dataset::new(
+            x.into_matrix()?,
+            Targets::Values { values: y, outputs: 1 },
+            weights,
+        )?)
     }
 
     /// The prediction for each row; under a log link, the mean.

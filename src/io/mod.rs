@@ -15,7 +15,10 @@ pub use table::{Lists, Table};
 use crate::error::Result;
 
 /// Makes the items on a second thread, one ahead of `consume`.
-fn read_ahead<T: Send>(items: impl Iterator<Item = Result<T>> + Send, mut consume: impl FnMut(T) -> Result<()>) -> Result<()> {
+fn read_ahead<T: Send>(
+    items: impl Iterator<Item = Result<T>> + Send,
+    mut consume: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
     std::thread::scope(|scope| {
         let (sender, receiver) = sync_channel(0);
         // An error drops the receiver, which ends the reader at its next item.

@@ -79,8 +79,11 @@ impl Spool {
                 match data.targets {
                     Targets::None => {}
                     Targets::Classes { .. } => labels.push(data.class(row) as f64),
-                    Targets::Labels(ref set) => labels.extend(set.entries(row).filter(|entry| entry.1 != 0.0).map(|entry| entry.0 as f64)),
-                    Targets::Values { values, outputs } => labels.extend_from_slice(&values[row * outputs..][..outputs]),
+                    Targets::Labels(ref set) => labels
+                        .extend(set.entries(row).filter(|entry| entry.1 != 0.0).map(|entry| entry.0 as f64)),
+                    Targets::Values { values, outputs } => {
+                        labels.extend_from_slice(&values[row * outputs..][..outputs])
+                    }
                 }
                 self.push_row(block.row(position), &labels, data.weight(row))
             })
@@ -93,20 +96,30 @@ impl Spool {
             self.width = self.width.max(table.width);
             let mut columns = &table.columns[..];
             for (values, labels) in table.values.iter().zip(table.labels.iter()) {
-                let span = crate::bank::Span::listed(table.width, columns.split_off(..values.len()).unwrap_or_default());
-                self.push_row(Row { span, values, start: 0 }, if self.task == Task::OneClass { &[] } else { labels }, 1.0)?;
+                let span = crate::bank::Span::listed(
+                    table.width,
+                    columns.split_off(..values.len()).unwrap_or_default(),
+                );
+                self.push_row(
+                    Row { span, values, start: 0 },
+                    if self.task == Task::OneClass { &[] } else { labels },
+                    1.0,
+                )?;
             }
             monitor.rows_done(0)
         })
     }
 
     fn push_row(&mut self, row: Row, labels: &[f64], weight: f64) -> Result<()> {
-        self.labels_per_row = (self.labels_per_row.0.min(labels.len()), self.labels_per_row.1.max(labels.len()));
+        self.labels_per_row =
+            (self.labels_per_row.0.min(labels.len()), self.labels_per_row.1.max(labels.len()));
         for &label in if self.task == Task::Classification { labels } else { &[0.0] } {
             let position = self.totals.partition_point(|total| total.0 < label);
             if self.totals.get(position).is_none_or(|total| total.0 != label) {
                 if label.fract() != 0.0 || self.totals.len() >= MOST_CLASSES {
-                    return Err(Error::Data(format!("Unknown label type: continuous. y contains {label}; use a regressor")));
+                    return Err(Error::Data(format!(
+                        "Unknown label type: continuous. y contains {label}; use a regressor"
+                    )));
                 }
                 self.totals.insert(position, (label, 0.0));
             }
@@ -117,7 +130,11 @@ impl Spool {
         }
         let store = match &mut self.held_out {
             Some((store, share, generator)) if self.training.rows > 0 => {
-                if (below(generator, 1 << 30) as f64) < *share * f64::from(1 << 30) { store } else { &mut self.training }
+                if (below(generator, 1 << 30) as f64) < *share * f64::from(1 << 30) {
+                    store
+                } else {
+                    &mut self.training
+                }
             }
             _ => &mut self.training,
         };
@@ -127,14 +144,19 @@ impl Spool {
                 table.columns.extend_from_slice(columns);
                 table.values.items.extend_from_slice(row.values);
             }
-            (true, None) => row.span.columns().zip(row.values).filter(|entry| *entry.1 != 0.0).for_each(|(column, &value)| {
-                table.columns.push(column as u32);
-                table.values.items.push(value);
-            }),
+            (true, None) => row.span.columns().zip(row.values).filter(|entry| *entry.1 != 0.0).for_each(
+                |(column, &value)| {
+                    table.columns.push(column as u32);
+                    table.values.items.push(value);
+                },
+            ),
             (false, _) => {
                 let start = table.values.items.len();
                 table.values.items.resize(start + self.width, 0.0);
-                row.span.columns().zip(row.values).for_each(|(column, &value)| table.values.items[start + column] = value);
+                row.span
+                    .columns()
+                    .zip(row.values)
+                    .for_each(|(column, &value)| table.values.items[start + column] = value);
             }
         }
         table.labels.items.extend_from_slice(labels);
@@ -160,15 +182,22 @@ impl Spool {
     pub fn outputs(&self) -> Result<Outputs> {
         let is_number = |&(label, _): &(f64, f64)| (0.0..MOST_CLASSES as f64).contains(&label);
         match (self.task, self.labels_per_row) {
-            _ if self.training.rows == 0 => Err(Error::Data("the source has no rows of positive weight".to_owned())),
+            _ if self.training.rows == 0 => {
+                Err(Error::Data("the source has no rows of positive weight".to_owned()))
+            }
             (Task::OneClass, _) => Ok(Outputs::Novelty),
             (Task::Regression, (fewest, most)) if fewest == most => Ok(Outputs::Values(most)),
-            (Task::Regression, _) => Err(Error::Data("the rows differ in their number of targets".to_owned())),
-            (_, (1, 1)) if self.indicator.is_none() => Ok(Outputs::Classes(self.totals.len())),
-            _ if self.totals.iter().all(is_number) => {
-                Ok(Outputs::Labels(self.indicator.unwrap_or(self.totals.last().map_or(0, |last| last.0 as usize + 1))))
+            (Task::Regression, _) => {
+                Err(Error::Data("the rows differ in their number of targets".to_owned()))
             }
-            _ => Err(Error::Data(format!("with several labels to a row, each must be from 0 to {}", MOST_CLASSES - 1))),
+            (_, (1, 1)) if self.indicator.is_none() => Ok(Outputs::Classes(self.totals.len())),
+            _ if self.totals.iter().all(is_number) => Ok(Outputs::Labels(
+                self.indicator.unwrap_or(self.totals.last().map_or(0, |last| last.0 as usize + 1)),
+            )),
+            _ => Err(Error::Data(format!(
+                "with several labels to a row, each must be from 0 to {}",
+                MOST_CLASSES - 1
+            ))),
         }
     }
 
@@ -180,11 +209,14 @@ impl Spool {
         for (position, &(label, total)) in self.totals.iter().enumerate() {
             let class = classes.map_or(Some(position as u32), |classes| classes.get(position).copied());
             let class = class.filter(|&class| (class as usize) < by_class.len());
-            let class = class.ok_or_else(|| Error::Data("classes must have a number below their count for each label".to_owned()))?;
+            let class = class.ok_or_else(|| {
+                Error::Data("classes must have a number below their count for each label".to_owned())
+            })?;
             by_class[class as usize] = total;
             numbered.push((label, class));
         }
-        let schema = Schema { width: self.width, sparse: self.sparse == Some(true), outputs, classes: &numbered };
+        let schema =
+            Schema { width: self.width, sparse: self.sparse == Some(true), outputs, classes: &numbered };
         let mut held_out = self.held_out.map(|(store, ..)| store).filter(|store| store.rows > 0);
         self.training.finish()?;
         held_out.as_mut().map_or(Ok(()), Store::finish)?;
@@ -203,6 +235,12 @@ impl Spool {
         let totals = Totals { by_class, rows: stores().map(|store| store.rows as u64).sum() };
         let factors = totals.factors(params);
         let source = |store| Stored { store, schema, factors: &factors };
-        Learner::fit_stored(params, &mut source(&self.training), held_out.as_ref().map(source).as_mut(), totals, options)
+        Learner::fit_stored(
+            params,
+            &mut source(&self.training),
+            held_out.as_ref().map(source).as_mut(),
+            totals,
+            options,
+        )
     }
 }

@@ -36,7 +36,10 @@ pub struct Store {
 
 impl Store {
     pub fn new(directory: &Path) -> Result<Self> {
-        let file = BufWriter::with_capacity(1 << 18, tempfile::tempfile_in(directory).map_err(Error::io(directory))?);
+        let file = BufWriter::with_capacity(
+            1 << 18,
+            tempfile::tempfile_in(directory).map_err(Error::io(directory))?,
+        );
         Ok(Self { file, directory: directory.to_owned(), offsets: vec![0], open: Chunk::default(), rows: 0 })
     }
 
@@ -50,7 +53,11 @@ impl Store {
         self.open.table.labels.close();
         self.open.weights.push(weight);
         self.rows += 1;
-        if self.open.table.bytes() < BLOCK_BYTES { Ok(()) } else { self.write_block().map_err(|error| self.failure(error)) }
+        if self.open.table.bytes() < BLOCK_BYTES {
+            Ok(())
+        } else {
+            self.write_block().map_err(|error| self.failure(error))
+        }
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -98,7 +105,9 @@ impl Store {
         for block in blocks {
             words.resize(length(block).div_ceil(8), 0);
             let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..length(block)];
-            file.seek(SeekFrom::Start(self.offsets[block])).and_then(|_| file.read_exact(bytes)).map_err(|error| self.failure(error))?;
+            file.seek(SeekFrom::Start(self.offsets[block]))
+                .and_then(|_| file.read_exact(bytes))
+                .map_err(|error| self.failure(error))?;
             let mut rest = &*bytes;
             append_lists(&mut chunk.table.values, &mut rest);
             append_lists(&mut chunk.table.labels, &mut rest);
@@ -131,11 +140,22 @@ pub struct Schema<'a> {
 }
 
 impl Schema<'_> {
-    pub fn with_dataset<T>(&self, Chunk { table, weights }: &Chunk, work: impl FnOnce(&Dataset) -> Result<T>) -> Result<T> {
-        let x = if self.sparse { table.matrix(self.width)? } else { Matrix::dense(table.rows(), self.width, &table.values.items)? };
+    pub fn with_dataset<T>(
+        &self,
+        Chunk { table, weights }: &Chunk,
+        work: impl FnOnce(&Dataset) -> Result<T>,
+    ) -> Result<T> {
+        let x = if self.sparse {
+            table.matrix(self.width)?
+        } else {
+            Matrix::dense(table.rows(), self.width, &table.values.items)?
+        };
         let labels = &table.labels.items;
         let numbers: Vec<u32> = match self.outputs {
-            Outputs::Classes(_) => labels.iter().map(|label| self.classes[self.classes.partition_point(|class| class.0 < *label)].1).collect(),
+            Outputs::Classes(_) => labels
+                .iter()
+                .map(|label| self.classes[self.classes.partition_point(|class| class.0 < *label)].1)
+                .collect(),
             Outputs::Labels(_) => labels.iter().map(|&label| label as u32).collect(),
             _ => Vec::new(),
         };
@@ -143,7 +163,9 @@ impl Schema<'_> {
         let targets = match self.outputs {
             Outputs::Novelty => Targets::None,
             Outputs::Classes(count) => Targets::Classes { labels: &numbers, count },
-            Outputs::Labels(count) => Targets::Labels(Matrix::csr(count, &table.labels.offsets, &numbers, &ones)?),
+            Outputs::Labels(count) => {
+                Targets::Labels(Matrix::csr(count, &table.labels.offsets, &numbers, &ones)?)
+            }
             Outputs::Values(outputs) => Targets::Values { values: labels, outputs },
         };
         work(&Dataset::new(x, targets, weights.iter().any(|&weight| weight != 1.0).then_some(weights))?)
@@ -186,19 +208,27 @@ impl Source for Stored<'_> {
     fn pass(&mut self, order: Order, visit: Visitor) -> Result<()> {
         let store = self.store;
         let (Order::Shuffled(generator) | Order::Drawn(generator)) = order else {
-            let chunks = (0..store.blocks()).step_by(STRETCHES).map(|first| store.read(first..store.blocks().min(first + STRETCHES)));
-            return read_ahead(chunks, |chunk| self.visit(&chunk, Rows::Between(0, chunk.table.rows()), visit));
+            let chunks = (0..store.blocks())
+                .step_by(STRETCHES)
+                .map(|first| store.read(first..store.blocks().min(first + STRETCHES)));
+            return read_ahead(chunks, |chunk| {
+                self.visit(&chunk, Rows::Between(0, chunk.table.rows()), visit)
+            });
         };
-        read_ahead(self.mixed_chunks(generator).into_iter().map(|blocks| store.read(blocks.into_iter())), |chunk| {
-            let mut rows: Vec<u32> = (0..chunk.table.rows() as u32).collect();
-            shuffle(generator, &mut rows);
-            self.visit(&chunk, Rows::Listed(&rows), visit)
-        })
+        read_ahead(
+            self.mixed_chunks(generator).into_iter().map(|blocks| store.read(blocks.into_iter())),
+            |chunk| {
+                let mut rows: Vec<u32> = (0..chunk.table.rows() as u32).collect();
+                shuffle(generator, &mut rows);
+                self.visit(&chunk, Rows::Listed(&rows), visit)
+            },
+        )
     }
 
     fn sample(&mut self, most: usize, visit: Visitor) -> Result<()> {
         let chunk = self.store.read(self.mixed_chunks(&mut seeded(0))[0].iter().copied())?;
-        let rows: Vec<u32> = (0..chunk.table.rows() as u32).step_by(chunk.table.rows().div_ceil(most)).collect();
+        let rows: Vec<u32> =
+            (0..chunk.table.rows() as u32).step_by(chunk.table.rows().div_ceil(most)).collect();
         self.visit(&chunk, Rows::Listed(&rows), visit)
     }
 }

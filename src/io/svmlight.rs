@@ -56,14 +56,19 @@ impl<'a> SvmlightReader<'a> {
     }
 
     /// Reads from anything. `path` names it in errors.
-    pub fn new(input: impl Read + Send + 'a, path: impl AsRef<Path>, options: SvmlightOptions) -> Result<Self> {
+    pub fn new(
+        input: impl Read + Send + 'a,
+        path: impl AsRef<Path>,
+        options: SvmlightOptions,
+    ) -> Result<Self> {
         let (path, mut input) = (path.as_ref(), BufReader::new(input));
         let plain: Box<dyn Read + Send> = match input.fill_buf().map_err(Error::io(path))? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             _ => Box::new(input),
         };
-        let input = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
+        let input =
+            Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
         Ok(Self { input, path: path.to_owned(), options, text: Vec::new(), parsed: 0, complete: 0, lines: 0 })
     }
 
@@ -83,7 +88,8 @@ impl<'a> SvmlightReader<'a> {
         while self.parsed < self.complete && table.rows() < rows {
             self.lines += 1;
             let text = &self.text[..self.complete];
-            let content_end = parse_line(text, self.parsed, self.options, table).map_err(|flaw| self.complaint(flaw))?;
+            let content_end =
+                parse_line(text, self.parsed, self.options, table).map_err(|flaw| self.complaint(flaw))?;
             let end = content_end + memchr::memchr2(b'\n', b'\r', &text[content_end..]).unwrap_or(0);
             self.parsed = end + 1 + usize::from(text[end..].starts_with(b"\r\n"));
         }
@@ -118,14 +124,24 @@ impl<'a> SvmlightReader<'a> {
     fn unreadable(&self, error: io::Error) -> Error {
         match error.raw_os_error() {
             Some(_) => Error::io(&self.path)(error),
-            None => Error::Data(format!("{} is truncated or damaged after line {}: {error}", self.path.display(), self.lines)),
+            None => Error::Data(format!(
+                "{} is truncated or damaged after line {}: {error}",
+                self.path.display(),
+                self.lines
+            )),
         }
     }
 
     #[cold]
     fn complaint(&self, (start, problem): Flaw) -> Error {
-        let token: Vec<u8> = self.text[start..].iter().copied().take_while(|&byte| !ends_token(byte)).take(40).collect();
-        Error::Syntax { path: self.path.clone(), line: self.lines, token: String::from_utf8_lossy(&token).into_owned(), problem }
+        let token: Vec<u8> =
+            self.text[start..].iter().copied().take_while(|&byte| !ends_token(byte)).take(40).collect();
+        Error::Syntax {
+            path: self.path.clone(),
+            line: self.lines,
+            token: String::from_utf8_lossy(&token).into_owned(),
+            problem,
+        }
     }
 }
 
@@ -199,7 +215,8 @@ fn parse_line(text: &[u8], start: usize, options: SvmlightOptions, table: &mut T
     while more {
         let (index, colon) = digits(text, at);
         let column = index.wrapping_sub(base);
-        let value = (colon > at && text[colon] == b':' && column < width).then(|| number(text, colon + 1)).flatten();
+        let value =
+            (colon > at && text[colon] == b':' && column < width).then(|| number(text, colon + 1)).flatten();
         let Some((value, end)) = value.filter(|&(_, end)| ends_token(text[end])) else {
             return Err((at, diagnose_entry(text, at, options)));
         };
@@ -209,7 +226,9 @@ fn parse_line(text: &[u8], start: usize, options: SvmlightOptions, table: &mut T
         (at, more) = next_token(text, end);
     }
     if !sorted && let Some(column) = sort_row(&mut table.columns[first..], &mut table.values.items[first..]) {
-        let is_repeat = |&at: &usize| (at == first_token || ends_token(text[at - 1])) && digits(text, at).0 == column + base;
+        let is_repeat = |&at: &usize| {
+            (at == first_token || ends_token(text[at - 1])) && digits(text, at).0 == column + base
+        };
         let repeat = (first_token..at).rfind(|at| text[*at].is_ascii_digit() && is_repeat(at));
         return Err((repeat.unwrap_or(first_token), "the line has this index twice".to_owned()));
     }
@@ -223,7 +242,9 @@ fn parse_labels(text: &[u8], start: usize, labels: &mut Vec<f64>) -> Result<usiz
     let mut at = start;
     loop {
         let parsed = number(text, at).filter(|&(_, end)| text[end] == b',' || ends_token(text[end]));
-        let (label, end) = parsed.ok_or_else(|| (start, "a label must be a finite number, or several joined by commas".to_owned()))?;
+        let (label, end) = parsed.ok_or_else(|| {
+            (start, "a label must be a finite number, or several joined by commas".to_owned())
+        })?;
         labels.push(label);
         if text[end] != b',' {
             return Ok(end);
@@ -247,10 +268,16 @@ fn diagnose_entry(text: &[u8], start: usize, options: SvmlightOptions) -> String
     let (index, end) = digits(text, start);
     let column = index.checked_sub(options.one_based.into());
     match (column, options.n_features) {
-        _ if end == start || !(text[end] == b':' || text[end].is_ascii_digit()) => "expected index:value".to_owned(),
+        _ if end == start || !(text[end] == b':' || text[end].is_ascii_digit()) => {
+            "expected index:value".to_owned()
+        }
         (None, _) => "the index is 0, but one_based is set".to_owned(),
-        (Some(column), _) if column > LARGEST_COLUMN || text[end] != b':' => format!("the largest index allowed is {LARGEST_COLUMN}"),
-        (Some(column), Some(width)) if column >= width as u64 => format!("it is column {column}, but n_features is {width}"),
+        (Some(column), _) if column > LARGEST_COLUMN || text[end] != b':' => {
+            format!("the largest index allowed is {LARGEST_COLUMN}")
+        }
+        (Some(column), Some(width)) if column >= width as u64 => {
+            format!("it is column {column}, but n_features is {width}")
+        }
         _ => "a value must be a finite number within ±1e100, with a point for decimals".to_owned(),
     }
 }

@@ -38,10 +38,12 @@ impl Learner {
             (None, above) => above.map_or(offset, |above| above - margin(above)),
         };
         if movable {
-            self.served.get_mut().unwrap_or_else(PoisonError::into_inner).model.panels[0].intercepts[0] = -offset;
+            self.served.get_mut().unwrap_or_else(PoisonError::into_inner).model.panels[0].intercepts[0] =
+                -offset;
         }
         // At the optimum, the flagged rows' mean score is ‖w‖².
-        let separated = outside.is_empty() || outside.iter().map(|&(score, weight)| score * weight).sum::<f64>() > 0.0;
+        let separated =
+            outside.is_empty() || outside.iter().map(|&(score, weight)| score * weight).sum::<f64>() > 0.0;
         Ok((!separated).then_some(Warning::SurroundsOrigin))
     }
 }
@@ -51,7 +53,8 @@ fn split_lowest(rows: &mut [(f64, f64)], share: f64) -> usize {
     let weight = |rows: &[(f64, f64)]| rows.iter().map(|row| row.1).sum::<f64>();
     let (mut wanted, mut taken, mut rest) = (share * weight(rows), 0, rows);
     while !rest.is_empty() {
-        let (lower, &mut (_, middle), higher) = rest.select_nth_unstable_by(rest.len() / 2, |a, b| a.0.total_cmp(&b.0));
+        let (lower, &mut (_, middle), higher) =
+            rest.select_nth_unstable_by(rest.len() / 2, |a, b| a.0.total_cmp(&b.0));
         let below = weight(lower);
         if below + middle / 2.0 <= wanted {
             (wanted, taken, rest) = (wanted - below - middle, taken + lower.len() + 1, higher);

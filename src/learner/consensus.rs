@@ -49,14 +49,26 @@ impl Consensus {
     pub fn new(params: &Params, columns: usize, outputs: Outputs, sparse: bool) -> Result<Self> {
         let setup = Setup::new(params, columns, outputs, sparse)?;
         if !setup.is_scale_free() || params.solver != Solver::Sgd || matches!(params.loss, Loss::Perceptron) {
-            return Err(Error::conflict("a consensus", "a textbook schedule, sag, saga or the perceptron", "use the defaults"));
+            return Err(Error::conflict(
+                "a consensus",
+                "a textbook schedule, sag, saga or the perceptron",
+                "use the defaults",
+            ));
         }
         if params.early_stopping || params.class_weight == ClassWeight::Balanced {
-            return Err(Error::conflict("a consensus", "early_stopping or balanced class weights", "no shard sees all the rows"));
+            return Err(Error::conflict(
+                "a consensus",
+                "early_stopping or balanced class weights",
+                "no shard sees all the rows",
+            ));
         }
         let trainer = setup.new_trainer(setup.new_columns()?)?;
         let memo = Memo { origin: Origin::Trained, ..Memo::new(params.random_state) };
-        Ok(Self { learner: Learner::awake(trainer, setup, memo)?, surveys: 0, since: std::time::Instant::now() })
+        Ok(Self {
+            learner: Learner::awake(trainer, setup, memo)?,
+            surveys: 0,
+            since: std::time::Instant::now(),
+        })
     }
 
     /// Whether the stopping rule has fired, or `max_iter` rounds have run.
@@ -75,7 +87,10 @@ impl Consensus {
         setup.check_batch(data)?;
         let mut factors = memo.totals.factors(&Params { task: Task::Regression, ..setup.params.clone() });
         let mut rows = Examples::new(data, &factors).weighty_rows()?;
-        shuffle(&mut seeded(setup.params.random_state ^ shard.rotate_left(32) ^ memo.epochs as u64), &mut rows);
+        shuffle(
+            &mut seeded(setup.params.random_state ^ shard.rotate_left(32) ^ memo.epochs as u64),
+            &mut rows,
+        );
         if trainer.units.first().is_none_or(|unit| unit.bank.pace.dial.horizon == 0.0) {
             return survey(trainer, &setup, Examples::new(data, &factors), &rows);
         }
@@ -90,12 +105,19 @@ impl Consensus {
                 panel.pulls.copy_from_slice(pulls);
             }
         }
-        trainer.run(Examples::new(data, &factors), Rows::Listed(&rows), &mut Pass { online: false, threads: setup.params.n_jobs, monitor: &mut () })?;
+        trainer.run(
+            Examples::new(data, &factors),
+            Rows::Listed(&rows),
+            &mut Pass { online: false, threads: setup.params.n_jobs, monitor: &mut () },
+        )?;
         memory.clear();
         trainer.panels().for_each(|panel| memory.extend_from_slice(&panel.pulls));
 
-        let mut answer: Vec<f64> = trainer.units.iter().map(|unit| unit.rule.stretch(&unit.bank, &trainer.columns)).collect();
-        trainer.panels_mut().for_each(|panel| panel.registers.churn = panel.registers.churn.map(|churn| churn * share));
+        let mut answer: Vec<f64> =
+            trainer.units.iter().map(|unit| unit.rule.stretch(&unit.bank, &trainer.columns)).collect();
+        trainer
+            .panels_mut()
+            .for_each(|panel| panel.registers.churn = panel.registers.churn.map(|churn| churn * share));
         averaged_arrays(&mut trainer).for_each(|array| answer.extend_from_slice(array));
         answer.iter_mut().for_each(|value| *value *= share);
         Ok(answer)
@@ -114,24 +136,40 @@ impl Consensus {
         let length = columns.planes[0].len();
         require_length("the sum of the answers", sum.len(), 5 + 3 * (length + trainer.units.len()))?;
         let mut take = |count| sum.split_off(..count).unwrap_or_default();
-        let &[rows, entries, weight, squared_weight, dense] = take(5) else { unreachable!("the length was checked") };
+        let &[rows, entries, weight, squared_weight, dense] = take(5) else {
+            unreachable!("the length was checked")
+        };
         if rows == 0.0 {
             return Err(Error::NoWeight);
         }
-        columns.tally = Tally { rows: rows as u64, entries: entries as u64, weight, squared_weight, dense: dense > 0.0, ..columns.tally };
+        columns.tally = Tally {
+            rows: rows as u64,
+            entries: entries as u64,
+            weight,
+            squared_weight,
+            dense: dense > 0.0,
+            ..columns.tally
+        };
         columns.planes[1..].iter_mut().for_each(|plane| plane.copy_from_slice(take(length)));
-        columns.seen = (0..columns.width as u32).filter(|&column| columns.planes[3][column as usize] != 0.0).collect();
+        columns.seen =
+            (0..columns.width as u32).filter(|&column| columns.planes[3][column as usize] != 0.0).collect();
         columns.recentre();
 
         self.surveys += 1;
         for Unit { rule, bank } in &mut trainer.units {
             let &[target, bend, basis] = take(3) else { unreachable!("the length was checked") };
             if self.surveys == 1 {
-                bank.panels.iter_mut().for_each(|panel| panel.registers.intercept = [params.first_intercept(target / weight); LANES]);
+                bank.panels.iter_mut().for_each(|panel| {
+                    panel.registers.intercept = [params.first_intercept(target / weight); LANES]
+                });
                 continue;
             }
             (bank.panels[0].registers.bend[0], bank.panels[0].registers.bend_basis[0]) = (bend, basis);
-            rule.start_fit(bank, columns, &Outlook { rows: rows as usize, numbered_rows: Some(1), warm: false, shared: true })?;
+            rule.start_fit(
+                bank,
+                columns,
+                &Outlook { rows: rows as usize, numbered_rows: Some(1), warm: false, shared: true },
+            )?;
         }
         Ok(())
     }
@@ -141,18 +179,30 @@ impl Consensus {
         let length = trainer.units.len() + averaged_arrays(trainer).map(|array| array.len()).sum::<usize>();
         require_length("the sum of the answers", sum.len(), length)?;
         let stretches = sum.split_off(..trainer.units.len()).unwrap_or_default();
-        averaged_arrays(trainer).for_each(|array| array.copy_from_slice(sum.split_off(..array.len()).unwrap_or_default()));
+        averaged_arrays(trainer)
+            .for_each(|array| array.copy_from_slice(sum.split_off(..array.len()).unwrap_or_default()));
 
         let rows = trainer.columns.tally.rows as usize;
         (memo.epochs, memo.steps) = (memo.epochs + 1, memo.steps + rows as u64);
-        let epoch = EpochEnd { number: memo.epochs, rows, numbered_rows: 1, clock: memo.steps, tol: setup.params.tol };
+        let epoch = EpochEnd {
+            number: memo.epochs,
+            rows,
+            numbered_rows: 1,
+            clock: memo.steps,
+            tol: setup.params.tol,
+        };
         for (Unit { rule, bank }, stretch) in trainer.units.iter_mut().zip(stretches) {
             // What the shards' moves have beyond their mean has cancelled, just as churn within a shard does.
             bank.panels[0].registers.churn[0] += (stretch - rule.stretch(bank, &trainer.columns)).max(0.0);
         }
         let verdict = trainer.end_epoch(&epoch)?;
         let seconds = std::mem::replace(&mut self.since, std::time::Instant::now()).elapsed().as_secs_f64();
-        memo.history.push(Epoch { objective: verdict.objective, validation_score: None, step_size: verdict.step_size, seconds });
+        memo.history.push(Epoch {
+            objective: verdict.objective,
+            validation_score: None,
+            step_size: verdict.step_size,
+            seconds,
+        });
         if self.is_done() { Ok(()) } else { self.learner.trainer.next_epoch(&epoch) }
     }
 
@@ -160,8 +210,15 @@ impl Consensus {
     pub fn finish(self) -> Result<Learner> {
         let Learner { setup, memo, trainer, .. } = self.learner;
         let unfinished = trainer.is_live() && setup.params.tol.is_some();
-        let (model, warnings) = (trainer.to_model(setup.shape)?, unfinished.then_some(Warning::NotConverged).into_iter().collect());
-        Ok(Learner { trainer: Trainer::new(trainer.columns), warnings, ..Learner::resting(model, setup, memo) })
+        let (model, warnings) = (
+            trainer.to_model(setup.shape)?,
+            unfinished.then_some(Warning::NotConverged).into_iter().collect(),
+        );
+        Ok(Learner {
+            trainer: Trainer::new(trainer.columns),
+            warnings,
+            ..Learner::resting(model, setup, memo)
+        })
     }
 }
 
@@ -176,7 +233,8 @@ fn survey(mut trainer: Trainer, setup: &Setup, examples: Examples, rows: &[u32])
     trainer.columns.planes[1..].iter().for_each(|plane| answer.extend_from_slice(plane));
     let samples = trainer.sample_targets(examples, Rows::Listed(rows).take(CALIBRATION_ROWS))?;
     for (sample, Unit { bank, .. }) in samples.iter().zip(&trainer.units) {
-        let (bend, basis) = sample.curvature(&setup.training_params().loss, bank.panels[0].registers.intercept[0]);
+        let (bend, basis) =
+            sample.curvature(&setup.training_params().loss, bank.panels[0].registers.intercept[0]);
         answer.extend([sample.mean(), bend, basis].map(|mean| mean * weight));
     }
     Ok(answer)
@@ -186,6 +244,13 @@ fn survey(mut trainer: Trainer, setup: &Setup, examples: Examples, rows: &[u32])
 fn averaged_arrays(trainer: &mut Trainer) -> impl Iterator<Item = &mut [f64]> {
     trainer.panels_mut().flat_map(|panel| {
         let registers = &mut panel.registers;
-        [&mut *panel.planes[0], &mut registers.intercept, &mut registers.loss, &mut registers.bend, &mut registers.bend_basis, &mut registers.churn]
+        [
+            &mut *panel.planes[0],
+            &mut registers.intercept,
+            &mut registers.loss,
+            &mut registers.bend,
+            &mut registers.bend_basis,
+            &mut registers.churn,
+        ]
     })
 }

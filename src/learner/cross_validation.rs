@@ -51,14 +51,25 @@ impl CrossValidation<'_> {
         monitor: &mut dyn Monitor,
         mut finished: impl FnMut(usize, usize, Learner) -> Result<()>,
     ) -> Result<()> {
-        let setups = self.alphas.iter().map(|&alpha| Setup::for_fit(&Params { alpha, ..params.clone() }, data));
+        let setups =
+            self.alphas.iter().map(|&alpha| Setup::for_fit(&Params { alpha, ..params.clone() }, data));
         let setups = setups.collect::<Result<Vec<_>>>()?;
         let Some(first) = setups.first() else { return Ok(()) };
-        if params.task == Task::OneClass || !matches!(data.outputs(), Outputs::Classes(_) | Outputs::Values(1)) {
-            return Err(Error::conflict("cross-validation", "y with several columns, or none", "use a grid search"));
+        if params.task == Task::OneClass
+            || !matches!(data.outputs(), Outputs::Classes(_) | Outputs::Values(1))
+        {
+            return Err(Error::conflict(
+                "cross-validation",
+                "y with several columns, or none",
+                "use a grid search",
+            ));
         }
         if params.early_stopping {
-            return Err(Error::conflict("cross-validation", "early_stopping", "the folds already hold rows out"));
+            return Err(Error::conflict(
+                "cross-validation",
+                "early_stopping",
+                "the folds already hold rows out",
+            ));
         }
         let class_factors = Totals::of(data).factors(params);
         let mut source = weighty(Examples::new(data, &class_factors))?;
@@ -71,7 +82,8 @@ impl CrossValidation<'_> {
 
         for (group, folds) in self.training_rows.chunks(folds_per_group).enumerate() {
             let (members, factors) = memberships(data, &source.rows, folds)?;
-            let examples = Examples { folds: Some(Folds { members: &members, factors: &factors }), ..source.examples };
+            let examples =
+                Examples { folds: Some(Folds { members: &members, factors: &factors }), ..source.examples };
             let mut rows = crate::train::InMemory { examples, rows: std::mem::take(&mut source.rows) };
             let shape = Shape::shared(width, models * folds.len(), data.x.is_sparse());
             let alphas_per_group = fitting(shape.cells());
@@ -82,14 +94,27 @@ impl CrossValidation<'_> {
                         trainer.add_bank(&setup.training_params(), setup.schedule, setup.outputs, &grids)?;
                     }
                 }
-                let (params, generator) = (&Params { alpha: least_alpha, ..first.training_params() }, &mut seeded(params.random_state));
-                trainer.fit(&mut rows, Plan { params, start: None, generator, monitor }, &mut |_, _, _| Ok(ControlFlow::Continue(())))?;
+                let (params, generator) = (
+                    &Params { alpha: least_alpha, ..first.training_params() },
+                    &mut seeded(params.random_state),
+                );
+                trainer.fit(
+                    &mut rows,
+                    Plan { params, start: None, generator, monitor },
+                    &mut |_, _, _| Ok(ControlFlow::Continue(())),
+                )?;
 
                 let trained = export_all(&trainer, shape)?;
-                for (alpha, (setup, panels)) in setups.iter().zip(trained.panels.chunks(trained.panels.len() / setups.len())).enumerate() {
+                for (alpha, (setup, panels)) in
+                    setups.iter().zip(trained.panels.chunks(trained.panels.len() / setups.len())).enumerate()
+                {
                     for fold in 0..folds.len() {
                         let memo = Memo { origin: Origin::Given, ..Memo::new(params.random_state) };
-                        let learner = Learner::resting(extract(panels, fold * models, setup.shape)?, setup.clone(), memo);
+                        let learner = Learner::resting(
+                            extract(panels, fold * models, setup.shape)?,
+                            setup.clone(),
+                            memo,
+                        );
                         finished(chunk * alphas_per_group + alpha, group * folds_per_group + fold, learner)?;
                     }
                 }
@@ -118,14 +143,19 @@ fn memberships(data: &Dataset, weighty: &[u32], folds: &[&[u32]]) -> Result<(Vec
 
 /// The panels of each bank for one alpha. Softmax couples the models of a bank, so each fold needs its own.
 fn banks(setup: &Setup, shape: Shape) -> Vec<Vec<Grid>> {
-    let models = if matches!(setup.training_params().loss, Loss::Softmax) { setup.shape.models } else { shape.models };
-    let bank = |offset| Shape { models, ..shape }.grids().map(|grid| Grid { first: grid.first + offset, ..grid }).collect();
+    let models =
+        if matches!(setup.training_params().loss, Loss::Softmax) { setup.shape.models } else { shape.models };
+    let bank = |offset| {
+        Shape { models, ..shape }.grids().map(|grid| Grid { first: grid.first + offset, ..grid }).collect()
+    };
     (0..shape.models).step_by(models).map(bank).collect()
 }
 
 fn export_all(trainer: &Trainer, shape: Shape) -> Result<Model> {
-    let empty = |grid: Grid| Ok(Weights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] });
-    let mut model = Model { shape, panels: trainer.panels().map(|panel| empty(panel.grid)).collect::<Result<_>>()? };
+    let empty =
+        |grid: Grid| Ok(Weights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] });
+    let mut model =
+        Model { shape, panels: trainer.panels().map(|panel| empty(panel.grid)).collect::<Result<_>>()? };
     trainer.export(None, &mut model);
     Ok(model)
 }
@@ -133,10 +163,16 @@ fn export_all(trainer: &Trainer, shape: Shape) -> Result<Model> {
 /// The models from number `first` on, as a model of `shape`.
 fn extract(panels: &[Weights], first: usize, shape: Shape) -> Result<Model> {
     let mut model = Model::zeros(shape)?;
-    let mut sources = panels.iter().flat_map(|weights| (0..weights.grid.models).map(move |lane| (weights, lane))).skip(first);
+    let mut sources = panels
+        .iter()
+        .flat_map(|weights| (0..weights.grid.models).map(move |lane| (weights, lane)))
+        .skip(first);
     for Weights { grid, values, intercepts } in &mut model.panels {
         let sources: Vec<_> = sources.by_ref().take(grid.models).collect();
-        sources.iter().zip(intercepts).for_each(|(&(source, lane), intercept)| *intercept = source.intercepts[lane]);
+        sources
+            .iter()
+            .zip(intercepts)
+            .for_each(|(&(source, lane), intercept)| *intercept = source.intercepts[lane]);
         for column in 0..shape.width {
             for (lane, &(source, from)) in sources.iter().enumerate() {
                 values[grid.cell(lane, column)] = source.values[source.grid.cell(from, column)];

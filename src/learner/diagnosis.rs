@@ -71,25 +71,47 @@ fn row_loss(loss: &Loss, targets: impl Iterator<Item = f64>, scores: &[f64]) -> 
     targets.zip(scores).map(|(y, score)| loss.value(y, score - shift)).sum()
 }
 
-fn sampled_losses(setup: &Setup, model: Option<&Model>, source: &mut dyn Source, most: usize) -> Result<Losses> {
+fn sampled_losses(
+    setup: &Setup,
+    model: Option<&Model>,
+    source: &mut dyn Source,
+    most: usize,
+) -> Result<Losses> {
     let mut sampled = Losses::default();
-    source.sample(most, &mut |examples, rows| losses(setup, model, examples, rows).map(|losses| sampled = losses))?;
+    source.sample(most, &mut |examples, rows| {
+        losses(setup, model, examples, rows).map(|losses| sampled = losses)
+    })?;
     Ok(sampled)
 }
 
 /// Refuses a textbook fit that blew up, and warns of one that made things worse. `seen` is its last objective.
-pub fn compare_with_start(learner: &Learner, source: &mut dyn Source, start: Option<&Model>, seen: f64) -> Result<Option<Warning>> {
+pub fn compare_with_start(
+    learner: &Learner,
+    source: &mut dyn Source,
+    start: Option<&Model>,
+    seen: f64,
+) -> Result<Option<Warning>> {
     let (setup, params) = (&learner.setup, learner.params());
-    if matches!(params.loss, Loss::Perceptron) || seen < 0.9 * sampled_losses(setup, None, source, GLANCE_ROWS)?.zero {
+    if matches!(params.loss, Loss::Perceptron)
+        || seen < 0.9 * sampled_losses(setup, None, source, GLANCE_ROWS)?.zero
+    {
         return Ok(None);
     }
     let trial_rows = (TRIAL_SCORES / setup.shape.models).max(GLANCE_ROWS);
     let penalty = |model: &Model| {
-        params.alpha * model.panels.iter().flat_map(|weights| &*weights.values).map(|&w| params.penalty.value(w)).sum::<f64>()
+        params.alpha
+            * model
+                .panels
+                .iter()
+                .flat_map(|weights| &*weights.values)
+                .map(|&w| params.penalty.value(w))
+                .sum::<f64>()
     };
     let now = learner.with_model(None, |model| sampled_losses(setup, Some(model), source, trial_rows))?;
     let objective = now.model + learner.with_model(None, penalty);
-    let given = start.map(|model| sampled_losses(setup, Some(model), source, trial_rows).map(|losses| losses.model + penalty(model)));
+    let given = start.map(|model| {
+        sampled_losses(setup, Some(model), source, trial_rows).map(|losses| losses.model + penalty(model))
+    });
     let reference = now.zero.max(given.transpose()?.unwrap_or(0.0));
     if may_blow_up(setup) {
         refuse_blow_up(now.model, reference)?;
@@ -112,12 +134,14 @@ pub fn penalty_dominance(learner: &Learner, curvatures: &[f64], objective: f64) 
             for (panel, weights) in model.panels.iter().enumerate() {
                 let stiffness = curvatures[panel.min(curvatures.len() - 1)] * columns.moment(column);
                 for lane in (0..weights.grid.models).filter(|_| 0.0 < stiffness && stiffness < ridge) {
-                    gain += (ridge * weights.values[weights.grid.cell(lane, column)]).powi(2) / (2.0 * stiffness);
+                    gain +=
+                        (ridge * weights.values[weights.grid.cell(lane, column)]).powi(2) / (2.0 * stiffness);
                     freed += 1.0 / model.shape.models as f64;
                 }
             }
         }
     });
     // Any column seems to gain a little, by fitting noise.
-    (gain > objective * (DOMINANT_SHARE + 3.0 * freed / columns.tally.rows as f64)).then_some(Warning::PenaltyDominates)
+    (gain > objective * (DOMINANT_SHARE + 3.0 * freed / columns.tally.rows as f64))
+        .then_some(Warning::PenaltyDominates)
 }

@@ -98,30 +98,53 @@ impl Learner {
             round_end: trainer.round_end,
             dials: trainer.units.iter().map(|unit| unit.bank.pace.dial).collect(),
         };
-        let header = serde_json::to_string(&header)
-            .map_err(|_| Error::conflict("saving", "a custom loss or penalty", "keep the coefficients instead"))?;
+        let header = serde_json::to_string(&header).map_err(|_| {
+            Error::conflict("saving", "a custom loss or penalty", "keep the coefficients instead")
+        })?;
 
         let (coefficients, intercepts) = (self.coefficients()?, self.intercepts());
         let mut tensors = Vec::new();
         let mut add = |name: &str, dtype, shape, bytes| {
-            TensorView::new(dtype, shape, bytes).map(|view| tensors.push((name.to_owned(), view))).map_err(unusable)
+            TensorView::new(dtype, shape, bytes)
+                .map(|view| tensors.push((name.to_owned(), view)))
+                .map_err(unusable)
         };
-        add("coef", Dtype::F64, coefficients.shape().to_vec(), bytemuck::cast_slice(coefficients.as_slice().unwrap_or_default()))?;
+        add(
+            "coef",
+            Dtype::F64,
+            coefficients.shape().to_vec(),
+            bytemuck::cast_slice(coefficients.as_slice().unwrap_or_default()),
+        )?;
         add("intercept", Dtype::F64, vec![intercepts.len()], bytemuck::cast_slice(&intercepts))?;
-        add("columns.seen", Dtype::U32, vec![trainer.columns.seen.len()], bytemuck::cast_slice(&trainer.columns.seen))?;
+        add(
+            "columns.seen",
+            Dtype::U32,
+            vec![trainer.columns.seen.len()],
+            bytemuck::cast_slice(&trainer.columns.seen),
+        )?;
         for (name, values) in state_arrays!(trainer, iter, &) {
             add(&name, Dtype::F64, vec![values.len()], bytemuck::cast_slice(values))?;
         }
         let crc32 = checksum(&header, &mut tensors);
-        let metadata = [("format", FORMAT.to_owned()), ("version", VERSION.to_string()), ("header", header), ("crc32", crc32)];
-        safetensors::serialize(tensors, Some(metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())).map_err(unusable)
+        let metadata = [
+            ("format", FORMAT.to_owned()),
+            ("version", VERSION.to_string()),
+            ("header", header),
+            ("crc32", crc32),
+        ];
+        safetensors::serialize(
+            tensors,
+            Some(metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+        )
+        .map_err(unusable)
     }
 
     /// The inverse of [`Self::to_bytes`]. Nothing is allocated for a size that the bytes don't back.
     pub fn from_bytes(bytes: &[u8]) -> Result<(Self, Notes)> {
         let damaged = |error| unusable(format!("it is truncated, or not a safetensors file ({error})"));
         let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
-        let metadata = SafeTensors::read_metadata(bytes).map_err(damaged)?.1.metadata().clone().unwrap_or_default();
+        let metadata =
+            SafeTensors::read_metadata(bytes).map_err(damaged)?.1.metadata().clone().unwrap_or_default();
         let Header { setup, memo, notes, tally, clock, round_end, dials } = read_header(&metadata, &file)?;
 
         let Shape { width, models, layout } = setup.shape;
@@ -129,13 +152,19 @@ impl Learner {
         let consistent = width > 0
             && models == expected.shape.models
             && (layout == Layout::Single) == (expected.shape.layout == Layout::Single)
-            && (setup.schedule == expected.schedule || setup.schedule == crate::Schedule::Optimal && setup.params.alpha > 0.0)
+            && (setup.schedule == expected.schedule
+                || setup.schedule == crate::Schedule::Optimal && setup.params.alpha > 0.0)
             && (tally.is_some() || dials.is_empty() || !setup.is_scale_free())
             && (tally.is_none() || setup.is_scale_free())
             && (dials.is_empty() || setup.params.solver == crate::Solver::Sgd)
-            && [clock, memo.steps, memo.totals.rows, tally.map_or(0, |t| t.rows.max(t.entries))].iter().all(|&count| count < 1 << 62)
+            && [clock, memo.steps, memo.totals.rows, tally.map_or(0, |t| t.rows.max(t.entries))]
+                .iter()
+                .all(|&count| count < 1 << 62)
             && notes.feature_names.as_ref().is_none_or(|names| names.len() == width)
-            && notes.classes.as_ref().is_none_or(|classes| setup.outputs == crate::Outputs::Classes(classes.len()))
+            && notes
+                .classes
+                .as_ref()
+                .is_none_or(|classes| setup.outputs == crate::Outputs::Classes(classes.len()))
             && file.tensor("coef").is_ok_and(|coef| coef.shape() == [models, width]);
         if !consistent {
             return Err(unusable("its header contradicts itself"));
@@ -148,8 +177,11 @@ impl Learner {
         let mut columns = Columns::new(width, tally.is_some(), false)?;
         columns.tally = tally.unwrap_or_default();
         columns.seen = bytemuck::pod_collect_to_vec(tensor_bytes(&file, "columns.seen", Dtype::U32)?);
-        let mut trainer = if dials.is_empty() { Trainer::new(columns) } else { setup.new_trainer(columns)? };
-        if dials.len() != trainer.units.len() || trainer.columns.seen.iter().any(|&column| column as usize >= width) {
+        let mut trainer =
+            if dials.is_empty() { Trainer::new(columns) } else { setup.new_trainer(columns)? };
+        if dials.len() != trainer.units.len()
+            || trainer.columns.seen.iter().any(|&column| column as usize >= width)
+        {
             return Err(unusable("its training state doesn't fit its header"));
         }
         for (name, values) in state_arrays!(trainer, iter_mut, &mut) {
@@ -167,7 +199,8 @@ impl Learner {
         let write = || {
             let target = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
             // Created as any new file is, where a temporary file would be private to its owner.
-            let mut file = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), |path| std::fs::File::create_new(path))?;
+            let mut file = tempfile::Builder::new()
+                .make_in(target.parent().unwrap_or(&target), |path| std::fs::File::create_new(path))?;
             if let Ok(old) = std::fs::metadata(&target) {
                 file.as_file().set_permissions(old.permissions())?;
             }
@@ -197,12 +230,15 @@ fn read_header(metadata: &HashMap<String, String>, file: &SafeTensors) -> Result
     }
     if entry("version") != VERSION.to_string() {
         let version = entry("version");
-        return Err(unusable(format!("it has format version {version}, newer than this release's {VERSION}: upgrade schuss")));
+        return Err(unusable(format!(
+            "it has format version {version}, newer than this release's {VERSION}: upgrade schuss"
+        )));
     }
     if entry("crc32") != checksum(entry("header"), &mut file.tensors()) {
         return Err(unusable("its checksum doesn't match, so it was altered or damaged"));
     }
-    serde_json::from_str(entry("header")).map_err(|error| unusable(format!("its header is malformed ({error})")))
+    serde_json::from_str(entry("header"))
+        .map_err(|error| unusable(format!("its header is malformed ({error})")))
 }
 
 fn tensor_bytes<'a>(file: &SafeTensors<'a>, name: &str, dtype: Dtype) -> Result<&'a [u8]> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::weighing::{Totals, depends_on_rows};
 use super::{Learner, Memo, Origin, Setup, diagnosis};
 use crate::bank::Standing;
-use crate::data::{Centres, Dataset, Examples, Outputs, Rows};
+use crate::data::{Centres, Dataset, Examples, Rows};
 use crate::error::{Error, Result};
 use crate::io::Stored;
 use crate::model::Model;
@@ -33,7 +33,8 @@ impl Learner {
     /// Trains on `data` until the stopping rule fires or `max_iter` epochs have run.
     pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Self> {
         let mut setup = Setup::for_fit(params, data)?;
-        let mut memo = Memo::new(params.random_state);
+        let mut memo =
+            Memo { tame: options.start.is_none() && data.is_tame(), ..Memo::new(params.random_state) };
         if depends_on_rows(params) {
             memo.totals = Totals::of(data);
         }
@@ -49,36 +50,76 @@ impl Learner {
                 Some(weighty(Examples::new(held, &factors))?)
             }
             None if params.early_stopping => {
-                let rows = hold_out(&mut memo.generator, data, &mut training.rows, params.validation_fraction)?;
+                let rows =
+                    hold_out(&mut memo.generator, data, &mut training.rows, params.validation_fraction)?;
                 Some(InMemory { rows, ..training })
             }
             None => None,
         };
-        let start = options.start.map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts)).transpose()?;
-        let sources = Sources { training: &mut training, validation: validation.as_mut().map(|rows| rows as _), rows_per_epoch };
+        let start = options
+            .start
+            .map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts))
+            .transpose()?;
+        let sources = Sources {
+            training: &mut training,
+            validation: validation.as_mut().map(|rows| rows as _),
+            rows_per_epoch,
+        };
         Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
     }
 
     /// [`Self::fit`] on rows that are kept on disk.
-    pub(crate) fn fit_stored(params: &Params, training: &mut Stored, validation: Option<&mut Stored>, totals: Totals, options: FitOptions) -> Result<Self> {
-        let setup = Setup::with_classes(params, training.schema.width, training.schema.outputs, training.schema.sparse)?;
+    pub(crate) fn fit_stored(
+        params: &Params,
+        training: &mut Stored,
+        validation: Option<&mut Stored>,
+        totals: Totals,
+        options: FitOptions,
+    ) -> Result<Self> {
+        let setup =
+            Setup::for_rows(params, training.schema.width, training.schema.outputs, training.schema.sparse)?;
         if matches!(params.loss, Loss::Tweedie { .. }) {
             training.pass(Order::AsGiven, &mut |examples, _| examples.data.check_domain(&params.loss))?;
         }
-        let start = options.start.map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts)).transpose()?;
-        let sources = Sources { training, validation: validation.map(|rows| rows as _), rows_per_epoch: totals.rows as usize };
-        let memo = Memo { totals: if depends_on_rows(params) { totals } else { Totals::default() }, ..Memo::new(params.random_state) };
+        let start = options
+            .start
+            .map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts))
+            .transpose()?;
+        let sources = Sources {
+            training,
+            validation: validation.map(|rows| rows as _),
+            rows_per_epoch: totals.rows as usize,
+        };
+        let memo = Memo {
+            totals: if depends_on_rows(params) { totals } else { Totals::default() },
+            ..Memo::new(params.random_state)
+        };
         Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
     }
 
-    fn fit_sources(setup: Setup, mut memo: Memo, sources: Sources, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<Self> {
+    fn fit_sources(
+        setup: Setup,
+        mut memo: Memo,
+        sources: Sources,
+        start: Option<&Model>,
+        monitor: &mut dyn Monitor,
+    ) -> Result<Self> {
         let Sources { training, validation, rows_per_epoch } = sources;
         let (params, mut generator) = (setup.training_params(), memo.generator.clone());
         let mut trainer = setup.new_trainer(setup.columns_for_fit(start)?)?;
         memo.origin = Origin::Trained;
-        let mut umpire = Umpire { setup: &setup, memo, validation, rows_per_epoch, best: None, record: (f64::MAX, 0.0), since: Instant::now() };
+        let mut umpire = Umpire {
+            setup: &setup,
+            memo,
+            validation,
+            rows_per_epoch,
+            best: None,
+            record: (f64::MAX, 0.0),
+            since: Instant::now(),
+        };
         let plan = Plan { params: &params, start, generator: &mut generator, monitor };
-        let stopped = trainer.fit(training, plan, &mut |trainer, verdict, monitor| umpire.review(trainer, verdict, monitor))?;
+        let stopped = trainer
+            .fit(training, plan, &mut |trainer, verdict, monitor| umpire.review(trainer, verdict, monitor))?;
         let Umpire { memo, best, .. } = umpire;
         let memo = Memo { generator, ..memo };
 
@@ -106,36 +147,12 @@ impl Learner {
     }
 }
 
-impl Setup {
-    pub(super) fn for_fit(params: &Params, data: &Dataset) -> Result<Self> {
-        data.check_domain(&params.loss)?;
-        Self::with_classes(params, data.x.columns(), data.outputs(), data.x.is_sparse())
-    }
-
-    /// A stream may begin with one class, but a fit that has no more can't mean anything.
-    fn with_classes(params: &Params, width: usize, outputs: Outputs, sparse: bool) -> Result<Self> {
-        if outputs == Outputs::Classes(1) {
-            return Err(Error::Data("the number of classes has to be greater than one, but y has 1 class".to_owned()));
-        }
-        Self::new(params, width, outputs, sparse)
-    }
-
-    /// Refuses rows that don't fit this model.
-    pub(super) fn check_batch(&self, data: &Dataset) -> Result<()> {
-        if data.x.columns() != self.shape.width {
-            return Err(Error::Width { found: data.x.columns(), expected: self.shape.width });
-        }
-        if data.outputs() != self.outputs {
-            return Err(Error::Data(format!("y has {:?}, but the model has {:?}", data.outputs(), self.outputs)));
-        }
-        data.check_domain(&self.params.loss)
-    }
-}
-
 /// The rows of positive weight, of which there must be some.
 pub(super) fn weighty(examples: Examples) -> Result<InMemory> {
     match examples.weighty_rows()? {
-        _ if examples.data.x.rows() == 0 => Err(Error::Data("X has 0 rows, but at least 1 is needed".to_owned())),
+        _ if examples.data.x.rows() == 0 => {
+            Err(Error::Data("X has 0 rows, but at least 1 is needed".to_owned()))
+        }
         rows if rows.is_empty() => Err(Error::NoWeight),
         rows => Ok(InMemory { examples, rows }),
     }
@@ -144,13 +161,15 @@ pub(super) fn weighty(examples: Examples) -> Result<InMemory> {
 /// Whether `auto` can do no better than `optimal`: a plain classifier, a handful of rows, and norms near 1.
 fn suits_optimal(params: &Params, InMemory { examples, rows }: &InMemory) -> Result<bool> {
     let plain = matches!((&params.loss, &params.penalty), (Loss::Hinge | Loss::LogLoss, Penalty::L2))
-        && (params.task, params.learning_rate, params.solver) == (Task::Classification, Schedule::Auto, Solver::Sgd);
+        && (params.task, params.learning_rate, params.solver)
+            == (Task::Classification, Schedule::Auto, Solver::Sgd);
     if !plain || rows.len() >= ROWS_FOR_STATISTICS || params.alpha == 0.0 || examples.is_weighted() {
         return Ok(false);
     }
     let mut squares = 0.0;
     examples.data.x.for_each_block(Rows::Listed(rows), Centres::default(), false, |block| {
-        squares += (0..block.len()).flat_map(|row| block.row(row).values).map(|value| value * value).sum::<f64>();
+        squares +=
+            (0..block.len()).flat_map(|row| block.row(row).values).map(|value| value * value).sum::<f64>();
         Ok(())
     })?;
     Ok((0.5..=2.0).contains(&(squares / rows.len() as f64)))
@@ -177,7 +196,12 @@ struct Umpire<'a, 'b> {
 }
 
 impl Umpire<'_, '_> {
-    fn review(&mut self, trainer: &mut Trainer, verdict: Verdict, monitor: &mut dyn Monitor) -> Result<ControlFlow<()>> {
+    fn review(
+        &mut self,
+        trainer: &mut Trainer,
+        verdict: Verdict,
+        monitor: &mut dyn Monitor,
+    ) -> Result<ControlFlow<()>> {
         let (setup, params) = (self.setup, &self.setup.params);
         let (mut validation_score, mut exhausted) = (None, false);
         if let Some(validation) = &mut self.validation {
@@ -186,19 +210,22 @@ impl Umpire<'_, '_> {
             validation_score = Some(score);
             if params.early_stopping {
                 let patience = params.tol.map(|tol| Patience { tol, epochs: params.n_iter_no_change });
-                exhausted = patience.is_some_and(|patience| patience.runs_out(-score, &mut self.record.0, &mut self.record.1))
-                    && !trainer.slow_down();
+                exhausted = patience.is_some_and(|patience| {
+                    patience.runs_out(-score, &mut self.record.0, &mut self.record.1)
+                }) && !trainer.slow_down();
                 // On a tie the later epoch wins: it is nearer the optimum.
                 self.best = self.best.take().filter(|&(best, _)| best > score).or(Some((score, model)));
             }
         }
         let Verdict { objective, step_size } = verdict;
-        let epoch = Epoch { objective, validation_score, step_size, seconds: self.since.elapsed().as_secs_f64() };
+        let epoch =
+            Epoch { objective, validation_score, step_size, seconds: self.since.elapsed().as_secs_f64() };
         self.memo.history.push(epoch);
         self.memo.epochs += 1;
         self.memo.steps += self.rows_per_epoch as u64;
 
-        let snapshot = || Ok(Learner::resting(trainer.to_model(setup.shape)?, setup.clone(), self.memo.clone()));
+        let snapshot =
+            || Ok(Learner::resting(trainer.to_model(setup.shape)?, setup.clone(), self.memo.clone()));
         let ruling = monitor.epoch_done(&epoch, &snapshot)?;
         self.since = Instant::now();
         Ok(if exhausted { ControlFlow::Break(()) } else { ruling })

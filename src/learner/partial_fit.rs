@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::weighing::depends_on_rows;
 use super::{Learner, Memo, Origin, diagnosis};
-use crate::data::{Dataset, Examples, Rows};
+use crate::data::{Dataset, Examples, Rows, TAME};
 use crate::error::{Error, Result};
 use crate::train::{Pass, Undo, shuffle};
 use crate::{Monitor, Solver};
@@ -19,10 +19,18 @@ impl Learner {
     pub fn partial_fit(&mut self, data: &Dataset, monitor: &mut dyn Monitor) -> Result<()> {
         let params = &self.setup.params;
         if params.early_stopping {
-            return Err(Error::conflict("early_stopping", "partial_fit", "early_stopping should be False with partial_fit"));
+            return Err(Error::conflict(
+                "early_stopping",
+                "partial_fit",
+                "early_stopping should be False with partial_fit",
+            ));
         }
         if params.solver != Solver::Sgd {
-            return Err(Error::conflict(format_args!("solver=\"{}\"", params.solver), "partial_fit", "use fit"));
+            return Err(Error::conflict(
+                format_args!("solver=\"{}\"", params.solver),
+                "partial_fit",
+                "use fit",
+            ));
         }
         self.setup.check_batch(data)?;
         let factors = if depends_on_rows(params) { Vec::new() } else { self.memo.totals.factors(params) };
@@ -36,7 +44,8 @@ impl Learner {
         if params.shuffle {
             shuffle(&mut generator, &mut rows);
         }
-        let running = depends_on_rows(params).then(|| totals.insert(self.memo.totals.clone()).running_weights(params, data, &rows));
+        let running = depends_on_rows(params)
+            .then(|| totals.insert(self.memo.totals.clone()).running_weights(params, data, &rows));
         let reweighed = running.as_deref().map(|weights| Dataset { weights: Some(weights), ..data.clone() });
         let examples = Examples::new(reweighed.as_ref().unwrap_or(data), &factors);
 
@@ -59,7 +68,11 @@ impl Learner {
     /// A copy of a resting learner that is ready to train on `rows`.
     fn woken(&self, examples: Examples, rows: Rows) -> Result<Self> {
         let (setup, Memo { steps, origin, .. }) = (&self.setup, self.memo.clone());
-        let mut columns = if self.trainer.columns.is_kept() { self.trainer.columns.try_clone()? } else { setup.new_columns()? };
+        let mut columns = if self.trainer.columns.is_kept() {
+            self.trainer.columns.try_clone()?
+        } else {
+            setup.new_columns()?
+        };
         if !setup.params.fit_intercept {
             // Only `fit` ties an intercept to the weights.
             columns.stop_centring();
@@ -72,8 +85,14 @@ impl Learner {
             self.with_model(None, |model| trainer.start_from(model, head_start as f64))?;
         }
         // Weights assigned in mid-stream are meant to move on, as in federated rounds, where the steps are small by then.
-        if setup.is_scale_free() && (origin == Origin::Trained || origin == Origin::Given && trainer.clock == 0) {
-            trainer.count_as_average(if trainer.clock == 0 { STEPS_IN_GIVEN_AVERAGE } else { trainer.clock as f64 });
+        if setup.is_scale_free()
+            && (origin == Origin::Trained || origin == Origin::Given && trainer.clock == 0)
+        {
+            trainer.count_as_average(if trainer.clock == 0 {
+                STEPS_IN_GIVEN_AVERAGE
+            } else {
+                trainer.clock as f64
+            });
         }
         trainer.calibrate(&setup.training_params(), examples, rows.take(1), origin == Origin::Zero)?;
         let mut next = Self::awake(trainer, setup.clone(), self.memo.clone())?;
@@ -84,10 +103,23 @@ impl Learner {
     }
 
     fn train_batch(&mut self, examples: Examples, rows: &[u32], monitor: &mut dyn Monitor) -> Result<()> {
+        let (tame, threads) = (
+            self.memo.tame && examples.data.is_tame() && examples.factors.iter().all(|&f| f <= TAME),
+            self.setup.params.n_jobs,
+        );
+        if tame && self.setup.is_scale_free() && self.trainer.is_brief(&examples.data.x, rows.len()) {
+            // Nothing can fail, and there is no time to interrupt. Saving scattered weights would cost more than the steps.
+            self.mark_stale();
+            return self.trainer.run(
+                examples,
+                Rows::Listed(rows),
+                &mut Pass { online: true, threads, monitor: &mut () },
+            );
+        }
         let undo = Undo::before(&mut self.trainer, &examples.data.x, rows.len())?;
         self.mark_stale();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let mut pass = Pass { online: true, threads: self.setup.params.n_jobs, monitor };
+            let mut pass = Pass { online: true, threads, monitor };
             self.trainer.run(examples, Rows::Listed(rows), &mut pass)?;
             if !undo.left_finite(&mut self.trainer) {
                 return Err(Error::Diverged { symptom: "the weights overflowed".to_owned() });
@@ -98,6 +130,7 @@ impl Learner {
                 diagnosis::refuse_blow_up(losses.model, reference)?;
                 self.memo.reference_loss = reference;
             }
+            self.memo.tame = tame;
             Ok(())
         }));
         if !matches!(outcome, Ok(Ok(()))) {

@@ -27,7 +27,9 @@ pub(super) fn best_class(scores: &[f64], classes: usize) -> usize {
     if let [score] = scores {
         return usize::from(*score > 0.0 && classes > 1);
     }
-    let higher = |best: (usize, f64), (class, &score): (usize, &f64)| std::hint::select_unpredictable(score > best.1, (class, score), best);
+    let higher = |best: (usize, f64), (class, &score): (usize, &f64)| {
+        std::hint::select_unpredictable(score > best.1, (class, score), best)
+    };
     scores.iter().enumerate().fold((0, f64::NEG_INFINITY), higher).0
 }
 
@@ -51,7 +53,14 @@ impl Learner {
     }
 
     /// Predicts `what` for `rows` of `x`, or for all, into `output`, passing each value through `convert`.
-    pub fn predict_into<T>(&self, x: &Matrix, rows: Option<&[u32]>, what: Prediction, mut output: &mut [T], convert: impl Fn(f64) -> T) -> Result<()> {
+    pub fn predict_into<T>(
+        &self,
+        x: &Matrix,
+        rows: Option<&[u32]>,
+        what: Prediction,
+        mut output: &mut [T],
+        convert: impl Fn(f64) -> T,
+    ) -> Result<()> {
         if x.columns() != self.columns() {
             return Err(Error::Width { found: x.columns(), expected: self.columns() });
         }
@@ -79,12 +88,18 @@ impl Learner {
         match self.outputs() {
             Outputs::Classes(count) => {
                 let (models, rows) = (self.outputs().models(), scores.len() / self.outputs().models());
-                (0..rows).for_each(|row| scores[row] = best_class(&scores[row * models..][..models], count) as f64);
+                (0..rows).for_each(|row| {
+                    scores[row] = best_class(&scores[row * models..][..models], count) as f64
+                });
                 return &mut scores[..rows];
             }
             Outputs::Labels(_) => scores.iter_mut().for_each(|score| *score = f64::from(*score > 0.0)),
-            Outputs::Values(_) => scores.iter_mut().for_each(|score| *score = self.params().loss.mean(*score)),
-            Outputs::Novelty => scores.iter_mut().for_each(|score| *score = if *score >= 0.0 { 1.0 } else { -1.0 }),
+            Outputs::Values(_) => {
+                scores.iter_mut().for_each(|score| *score = self.params().loss.mean(*score))
+            }
+            Outputs::Novelty => {
+                scores.iter_mut().for_each(|score| *score = if *score >= 0.0 { 1.0 } else { -1.0 })
+            }
         }
         scores
     }
@@ -109,7 +124,9 @@ impl Learner {
         if matches!(loss, Loss::ModifiedHuber) {
             room.iter_mut().for_each(|score| *score = (f64::clamp(*score, -1.0, 1.0) + 1.0) / 2.0);
             rivals.inspect(|&classes| room[..length].chunks_exact_mut(classes).for_each(normalize));
-            room.iter_mut().filter(|_| logarithm).for_each(|probability| *probability = f64::ln(*probability));
+            room.iter_mut()
+                .filter(|_| logarithm)
+                .for_each(|probability| *probability = f64::ln(*probability));
             return &mut room[..length];
         }
         let Some(classes) = rivals else {

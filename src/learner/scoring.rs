@@ -27,7 +27,11 @@ impl Spread {
 
     fn r2(self, weight: f64) -> f64 {
         let variation = self.squares - self.sum * (self.sum / weight);
-        if variation > 0.0 { (1.0 - self.errors / variation).max(-1e300) } else { f64::from(self.errors == 0.0) }
+        if variation > 0.0 {
+            (1.0 - self.errors / variation).max(-1e300)
+        } else {
+            f64::from(self.errors == 0.0)
+        }
     }
 }
 
@@ -40,22 +44,27 @@ impl Setup {
             let mut batch = Batch::default();
             while !rows.is_empty() {
                 batch.stage(examples, rows, usize::MAX, Centres::default())?;
-                for (position, scores) in model.score_block(&batch.block, &mut scores).chunks_exact(models).enumerate() {
+                for (position, scores) in
+                    model.score_block(&batch.block, &mut scores).chunks_exact(models).enumerate()
+                {
                     let (weight, target) = (batch.weights[position], |model| batch.target(position, model));
                     total += weight;
                     match self.outputs {
                         Outputs::Classes(count) => {
- let class = examples.data.class(batch.block.ids()[position] as usize);
- correct += weight * f64::from(best_class(scores, count) == class);
-}
+                            let class = examples.data.class(batch.block.ids()[position] as usize);
+                            correct += weight * f64::from(best_class(scores, count) == class);
+                        }
                         Outputs::Labels(_) => {
-                            let right = |(label, &score): (usize, &f64)| (score > 0.0) == (target(label) > 0.0);
+                            let right =
+                                |(label, &score): (usize, &f64)| (score > 0.0) == (target(label) > 0.0);
                             correct += weight * f64::from(scores.iter().enumerate().all(right));
                         }
                         Outputs::Values(_) => spreads.iter_mut().enumerate().for_each(|(output, spread)| {
                             spread.add(target(output), self.params.loss.mean(scores[output]), weight);
                         }),
-                        Outputs::Novelty => return Err(Error::Data("a one-class model has no score".to_owned())),
+                        Outputs::Novelty => {
+                            return Err(Error::Data("a one-class model has no score".to_owned()));
+                        }
                     }
                 }
                 rows = rows.skip(batch.block.len());
@@ -75,6 +84,8 @@ impl Learner {
         self.setup.check_batch(data)?;
         let rows = data.x.checked_rows(rows)?;
         let rows = (0..rows.len()).filter_map(|position| rows.get(position)).map(|row| row as u32).collect();
-        self.with_model(None, |model| self.setup.score(model, &mut InMemory { examples: Examples::new(data, &[]), rows }))
+        self.with_model(None, |model| {
+            self.setup.score(model, &mut InMemory { examples: Examples::new(data, &[]), rows })
+        })
     }
 }

@@ -44,7 +44,10 @@ impl Totals {
             ClassWeight::Given(weights) => weights.clone(),
             _ if depends_on_rows(params) => {
                 let target = self.target(params);
-                self.by_class.iter().map(|&total| if total > 0.0 { (target / total).min(f64::MAX) } else { 1.0 }).collect()
+                self.by_class
+                    .iter()
+                    .map(|&total| if total > 0.0 { (target / total).min(f64::MAX) } else { 1.0 })
+                    .collect()
             }
             _ => Vec::new(),
         };

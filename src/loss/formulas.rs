@@ -22,7 +22,9 @@ impl Loss {
             Self::Hinge => (shortfall, (-y).when(z.le(1.0), 0.0)),
             Self::Perceptron => ((-z).max(0.0), (-y).when(z.le(0.0), 0.0)),
             Self::SquaredHinge => (shortfall * shortfall, y * -2.0 * shortfall),
-            Self::ModifiedHuber => ((z * -4.0).when(z.lt(-1.0), shortfall * shortfall), y * -2.0 * shortfall.min(2.0)),
+            Self::ModifiedHuber => {
+                ((z * -4.0).when(z.lt(-1.0), shortfall * shortfall), y * -2.0 * shortfall.min(2.0))
+            }
             Self::LogLoss => ((-z).softplus(), -y * (-z).sigmoid()),
             Self::Softmax => (-p * y.max(0.0), p.exp() - y.max(0.0)),
             Self::SquaredError => (error * error * 0.5, error),
@@ -32,7 +34,10 @@ impl Loss {
             }
             Self::EpsilonInsensitive { epsilon } => {
                 let excess = error.shrink(epsilon);
-                (excess.abs(), y.splat(-1.0).when(excess.lt(0.0), y.splat(1.0).when(excess.differs(0.0), 0.0)))
+                (
+                    excess.abs(),
+                    y.splat(-1.0).when(excess.lt(0.0), y.splat(1.0).when(excess.differs(0.0), 0.0)),
+                )
             }
             Self::SquaredEpsilonInsensitive { epsilon } => {
                 let excess = error.shrink(epsilon);
@@ -65,7 +70,9 @@ impl Loss {
             Self::Hinge | Self::Perceptron => (one * 0.5, one),
             Self::LogLoss | Self::Softmax => (one * 0.18, one),
             Self::SquaredError => (one, one),
-            Self::SquaredHinge | Self::ModifiedHuber | Self::SquaredEpsilonInsensitive { .. } => (one * 2.0, one),
+            Self::SquaredHinge | Self::ModifiedHuber | Self::SquaredEpsilonInsensitive { .. } => {
+                (one * 2.0, one)
+            }
             Self::Tweedie { power } => (raise(y, 2.0 - power), one),
             _ => (at.derivative * at.derivative, at.value * 2.0),
         }

@@ -39,14 +39,18 @@ impl Loss {
             Self::ModifiedHuber => y * (residual * (y * steep)).clamp(0.0, weight * 4.0),
             Self::SquaredError => residual * gentle,
             Self::Huber { epsilon } => (residual * gentle).clamp(weight * -epsilon, weight * epsilon),
-            Self::EpsilonInsensitive { epsilon } => (residual.shrink(epsilon) * reach.recip()).clamp(-weight, weight),
+            Self::EpsilonInsensitive { epsilon } => {
+                (residual.shrink(epsilon) * reach.recip()).clamp(-weight, weight)
+            }
             Self::SquaredEpsilonInsensitive { epsilon } => residual.shrink(epsilon) * steep,
-            Self::Quantile { quantile } => (residual * reach.recip()).clamp(weight * (quantile - 1.0), weight * quantile),
+            Self::Quantile { quantile } => {
+                (residual * reach.recip()).clamp(weight * (quantile - 1.0), weight * quantile)
+            }
             Self::Softmax => {
- let (change, give) = pull.softmax_terms(at);
- give.mul_add(balance, previous + change)
- }
- Self::LogLoss => {
+                let (change, give) = pull.softmax_terms(at);
+                give.mul_add(balance, previous + change)
+            }
+            Self::LogLoss => {
                 // The largest curvature σ(1 − σ) between the error as it is and as the row remembers it.
                 let (now, then) = (at.derivative.abs(), previous.abs() / weight.max(f64::MIN_POSITIVE));
                 let error = y.splat(0.5).clamp(now.min(then), now.max(then));
@@ -66,7 +70,8 @@ impl Loss {
                 previous + change.clamp(-reach.recip(), reach.recip())
             }
             Self::Custom(ref loss) => y.each_lane(|lane| {
-                let [y, score, weight, reach, previous] = [y, score, weight, reach, previous].map(|v| v.lane(lane));
+                let [y, score, weight, reach, previous] =
+                    [y, score, weight, reach, previous].map(|v| v.lane(lane));
                 bisect(loss.as_ref(), Pull { y, score, weight, reach, previous, balance })
             }),
         }
@@ -77,7 +82,8 @@ impl<R: Real> Pull<R> {
     /// A Newton step for softmax changes each class's pull by `change + give · balance`. The score is a log probability.
     #[inline(always)]
     pub fn softmax_terms(self, at: Evaluation<R>) -> (R, R) {
-        let (now, then) = (self.score.exp(), self.y.max(0.0) - self.previous / self.weight.max(f64::MIN_POSITIVE));
+        let (now, then) =
+            (self.score.exp(), self.y.max(0.0) - self.previous / self.weight.max(f64::MIN_POSITIVE));
         // The slope of `exp` between the probability as it is and as the row remembers it, or here if that is more.
         let secant = (then - now) / (then.max(1e-300).ln() - self.score).max(1e-9);
         let stiffness = secant.min(then).max(now) * (self.weight * self.reach);

@@ -87,13 +87,18 @@ impl Loss {
         match *self {
             Self::Huber { epsilon }
             | Self::EpsilonInsensitive { epsilon }
-            | Self::SquaredEpsilonInsensitive { epsilon } => {
-                require((0.0..f64::INFINITY).contains(&epsilon), "epsilon", epsilon, "a finite number, 0 or more")
-            }
+            | Self::SquaredEpsilonInsensitive { epsilon } => require(
+                (0.0..f64::INFINITY).contains(&epsilon),
+                "epsilon",
+                epsilon,
+                "a finite number, 0 or more",
+            ),
             Self::Quantile { quantile } => {
                 require(quantile > 0.0 && quantile < 1.0, "quantile", quantile, "strictly between 0 and 1")
             }
-            Self::Tweedie { power } => require((1.0..=3.0).contains(&power), "power", power, "between 1 and 3"),
+            Self::Tweedie { power } => {
+                require((1.0..=3.0).contains(&power), "power", power, "between 1 and 3")
+            }
             _ => Ok(()),
         }
     }
@@ -108,21 +113,30 @@ impl Loss {
     }
 
     pub(crate) fn is_smooth(&self) -> bool {
-        !matches!(self, Self::Hinge | Self::Perceptron | Self::EpsilonInsensitive { .. } | Self::Quantile { .. })
+        !matches!(
+            self,
+            Self::Hinge | Self::Perceptron | Self::EpsilonInsensitive { .. } | Self::Quantile { .. }
+        )
     }
 
     /// Whether the derivative grows without bound, so that one step too large makes the next one larger.
     #[inline(always)]
     pub(crate) fn can_blow_up(&self) -> bool {
         use Loss::*;
-        matches!(self, SquaredHinge | SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. } | Custom(_))
+        matches!(
+            self,
+            SquaredHinge | SquaredError | SquaredEpsilonInsensitive { .. } | Tweedie { .. } | Custom(_)
+        )
     }
 
     /// Whether its typical curvature depends on the targets, and so has to be measured during training.
     #[inline(always)]
     pub(crate) fn has_own_units(&self) -> bool {
         use Loss::*;
-        matches!(self, Huber { .. } | EpsilonInsensitive { .. } | Quantile { .. } | Tweedie { .. } | Custom(_))
+        matches!(
+            self,
+            Huber { .. } | EpsilonInsensitive { .. } | Quantile { .. } | Tweedie { .. } | Custom(_)
+        )
     }
 
     /// The score that predicts `mean`, if there is one.

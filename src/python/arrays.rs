@@ -13,7 +13,10 @@ pub struct Flat<'py, T: Element>(PyReadonlyArrayDyn<'py, T>);
 
 impl<'py, T: Element> Flat<'py, T> {
     pub fn borrow(object: &Bound<'py, PyAny>, dimensions: usize) -> Option<Self> {
-        let array = object.cast::<PyArrayDyn<T>>().ok().filter(|array| array.ndim() == dimensions && array.is_c_contiguous())?;
+        let array = object
+            .cast::<PyArrayDyn<T>>()
+            .ok()
+            .filter(|array| array.ndim() == dimensions && array.is_c_contiguous())?;
         array.try_readonly().ok().filter(|array| array.as_slice().is_ok()).map(Self)
     }
 
@@ -125,10 +128,15 @@ impl<'a> Unchecked<'a> {
 
     pub fn check(self) -> crate::Result<Matrix<'a>> {
         let (rows, columns) = self.shape;
-        let Some([indptr, indices]) = self.pattern else { return Matrix::new(rows, columns, self.values, None) };
+        let Some([indptr, indices]) = self.pattern else {
+            return Matrix::new(rows, columns, self.values, None);
+        };
         let matrix = Matrix::compressed(columns, indptr, indices, self.values, 0)?;
         if matrix.rows() != rows {
-            return Err(crate::Error::Structure(format!("indptr has {} entries for {rows} rows", matrix.rows() + 1)));
+            return Err(crate::Error::Structure(format!(
+                "indptr has {} entries for {rows} rows",
+                matrix.rows() + 1
+            )));
         }
         Ok(matrix)
     }
@@ -137,7 +145,9 @@ impl<'a> Unchecked<'a> {
 /// Whether `x` can be read in place, and has rows and `columns` columns (any, if that is 0).
 #[pyfunction]
 pub fn is_readable(x: &Bound<PyAny>, columns: usize) -> bool {
-    Features::borrow(x).is_some_and(|Features { shape, .. }| shape.0 > 0 && shape.1 > 0 && (columns == 0 || shape.1 == columns))
+    Features::borrow(x).is_some_and(|Features { shape, .. }| {
+        shape.0 > 0 && shape.1 > 0 && (columns == 0 || shape.1 == columns)
+    })
 }
 
 /// The kind and number of the targets, as Python states them: `("classes", 3)`.
@@ -183,9 +193,15 @@ impl<'py> Data<'py> {
             Outputs::Novelty => Answers::None,
             Outputs::Classes(count) => Answers::Classes(Flat::require(y, 1)?, count),
             Outputs::Labels(_) => Answers::Labels(Features::require(y)?),
-            Outputs::Values(count) => Answers::Values(Flat::require(y, if count == 1 { 1 } else { 2 })?, count),
+            Outputs::Values(count) => {
+                Answers::Values(Flat::require(y, if count == 1 { 1 } else { 2 })?, count)
+            }
         };
-        Ok(Self { x: Features::require(x)?, y, weights: weights.as_ref().map(|w| Flat::require(w, 1)).transpose()? })
+        Ok(Self {
+            x: Features::require(x)?,
+            y,
+            weights: weights.as_ref().map(|w| Flat::require(w, 1)).transpose()?,
+        })
     }
 
     pub fn stored(&self) -> usize {
@@ -197,10 +213,20 @@ impl<'py> Data<'py> {
         let (x, weights) = (self.x.unchecked(), self.weights.as_ref().map(Flat::values));
         let (targets, labels) = match &self.y {
             Answers::None => (Targets::None, None),
-            Answers::Classes(labels, count) => (Targets::Classes { labels: labels.values(), count: *count }, None),
-            Answers::Values(values, outputs) => (Targets::Values { values: values.values(), outputs: *outputs }, None),
+            Answers::Classes(labels, count) => {
+                (Targets::Classes { labels: labels.values(), count: *count }, None)
+            }
+            Answers::Values(values, outputs) => {
+                (Targets::Values { values: values.values(), outputs: *outputs }, None)
+            }
             Answers::Labels(labels) => (Targets::None, Some(labels.unchecked())),
         };
-        move || Dataset::new(x.check()?, labels.map(Unchecked::check).transpose()?.map_or(targets, Targets::Labels), weights)
+        move || {
+            Dataset::new(
+                x.check()?,
+                labels.map(Unchecked::check).transpose()?.map_or(targets, Targets::Labels),
+                weights,
+            )
+        }
     }
 }

@@ -12,7 +12,10 @@ use super::arrays::Flat;
 /// Numbers the distinct rows of a matrix of bytes as they first appear. Returns each row's number, and the
 /// first row with each number.
 #[pyfunction]
-pub fn factorize<'py>(bytes: &Bound<'py, PyAny>, size: usize) -> PyResult<(Bound<'py, PyArray1<u32>>, Vec<usize>)> {
+pub fn factorize<'py>(
+    bytes: &Bound<'py, PyAny>,
+    size: usize,
+) -> PyResult<(Bound<'py, PyArray1<u32>>, Vec<usize>)> {
     let array = Flat::<u8>::require(bytes, 1)?;
     let (codes, firsts) = match (array.values(), size) {
         (bytes, 8) => number(bytes.as_chunks().0.iter().map(|&item| u64::from_ne_bytes(item))),
@@ -36,7 +39,11 @@ fn number<T: Hash + Eq>(items: impl Iterator<Item = T>) -> (Vec<u32>, Vec<usize>
 
 /// The number that `codes` has for each label; `None` if it lacks one.
 #[pyfunction]
-pub fn look_up<'py>(labels: &Bound<'py, PyList>, codes: &Bound<'py, PyDict>) -> Option<Bound<'py, PyArray1<u32>>> {
-    let found: Option<Vec<u32>> = labels.iter().map(|label| codes.get_item(label).ok()??.extract().ok()).collect();
+pub fn look_up<'py>(
+    labels: &Bound<'py, PyList>,
+    codes: &Bound<'py, PyDict>,
+) -> Option<Bound<'py, PyArray1<u32>>> {
+    let found: Option<Vec<u32>> =
+        labels.iter().map(|label| codes.get_item(label).ok()??.extract().ok()).collect();
     found.map(|found| PyArray1::from_slice(labels.py(), &found))
 }

@@ -17,7 +17,8 @@ use crate::{CrossValidation, Error, FitOptions, Learner, Notes, Outputs, Predict
 
 /// Below this many weights visited, a call is over before releasing the GIL would pay.
 const BRIEF_WORK: usize = 1 << 15;
-const PREDICTIONS: [Prediction; 4] = [Prediction::Score, Prediction::Value, Prediction::Probability, Prediction::LogProbability];
+const PREDICTIONS: [Prediction; 4] =
+    [Prediction::Score, Prediction::Value, Prediction::Probability, Prediction::LogProbability];
 
 /// The lock is only ever waited for with the GIL released: its holder may need the GIL to answer Ctrl-C.
 #[pyclass(name = "Learner", module = "schuss._core", frozen)]
@@ -32,6 +33,8 @@ pub struct PyLearner {
     columns: usize,
 }
 
+type Snapshot<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>, u64);
+type Record = (f64, Option<f64>, f64, f64);
 pub type Weights<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
 
 pub fn borrow_weights<'py>((coefficients, intercepts): &Weights<'py>) -> PyResult<[Flat<'py, f64>; 2]> {
@@ -39,7 +42,8 @@ pub fn borrow_weights<'py>((coefficients, intercepts): &Weights<'py>) -> PyResul
 }
 
 fn parse_notes(notes: &str) -> PyResult<Notes> {
-    serde_json::from_str(notes).map_err(|error| PyValueError::new_err(format!("cannot store the estimator: {error}")))
+    serde_json::from_str(notes)
+        .map_err(|error| PyValueError::new_err(format!("cannot store the estimator: {error}")))
 }
 
 impl PyLearner {
@@ -59,13 +63,20 @@ impl PyLearner {
 
     fn refuse_reentry(&self) -> Result<()> {
         if *self.trainer.lock().unwrap_or_else(PoisonError::into_inner) == Some(thread::current().id()) {
-            return Err(Error::Data("the model is in the middle of partial_fit on this thread: use it afterwards".into()));
+            return Err(Error::Data(
+                "the model is in the middle of partial_fit on this thread: use it afterwards".into(),
+            ));
         }
         Ok(())
     }
 
     /// Reads the learner, keeping the GIL if the work is `brief` and the lock is free.
-    pub fn read<T: Send>(&self, py: Python, brief: bool, work: impl FnOnce(&Learner) -> Result<T> + Send) -> PyResult<T> {
+    pub fn read<T: Send>(
+        &self,
+        py: Python,
+        brief: bool,
+        work: impl FnOnce(&Learner) -> Result<T> + Send,
+    ) -> PyResult<T> {
         if brief && let Ok(learner) = self.learner.try_read() {
             return guarded(|| Ok(work(&learner)?));
         }
@@ -73,7 +84,11 @@ impl PyLearner {
         detached(py, || work(&self.learner.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    fn write<T: Send>(&self, py: Python, work: impl FnOnce(&mut Learner, &mut Watcher) -> Result<T> + Send) -> PyResult<T> {
+    fn write<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut Learner, &mut Watcher) -> Result<T> + Send,
+    ) -> PyResult<T> {
         self.refuse_reentry()?;
         let mark = |thread| *self.trainer.lock().unwrap_or_else(PoisonError::into_inner) = thread;
         let result = Watcher::watch(py, None, |watcher| {
@@ -81,7 +96,10 @@ impl PyLearner {
             mark(Some(thread::current().id()));
             work(&mut learner, watcher)
         });
-        self.trainer.lock().unwrap_or_else(PoisonError::into_inner).take_if(|thread| *thread == thread::current().id());
+        self.trainer
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take_if(|thread| *thread == thread::current().id());
         result
     }
 
@@ -109,16 +127,32 @@ impl PyLearner {
 #[pymethods]
 impl PyLearner {
     #[new]
-    fn new(py: Python, params: &PyParams, kind: (String, usize), columns: usize, sparse: bool) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        params: &PyParams,
+        kind: (String, usize),
+        columns: usize,
+        sparse: bool,
+    ) -> PyResult<Self> {
         detached(py, || Learner::new(&params.0, columns, outputs(&kind.0, kind.1), sparse).map(Self::wrap))
     }
 
     #[staticmethod]
-    fn from_weights(py: Python, params: &PyParams, kind: (String, usize), weights: Weights, steps: u64) -> PyResult<Self> {
+    fn from_weights(
+        py: Python,
+        params: &PyParams,
+        kind: (String, usize),
+        weights: Weights,
+        steps: u64,
+    ) -> PyResult<Self> {
         let weights = borrow_weights(&weights)?;
         let [coefficients, intercepts] = weights.each_ref().map(Flat::values);
         let outputs = outputs(&kind.0, kind.1);
-        detached(py, || Ok(Self::wrap(Learner::from_weights(&params.0, outputs, coefficients, intercepts)?.with_steps(steps))))
+        detached(py, || {
+            Ok(Self::wrap(
+                Learner::from_weights(&params.0, outputs, coefficients, intercepts)?.with_steps(steps),
+            ))
+        })
     }
 
     #[staticmethod]
@@ -136,7 +170,8 @@ impl PyLearner {
         let validation = validation.map(|triple| Data::borrow(&triple, outputs)).transpose()?;
         let start = start.as_ref().map(borrow_weights).transpose()?;
         let (data, validation) = (data.checker(), validation.as_ref().map(Data::checker));
-        let start = start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
+        let start =
+            start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
         Watcher::watch(py, observer.as_ref(), |watcher| {
             let validation = validation.map(|check| check()).transpose()?;
             let options = FitOptions { start, validation: validation.as_ref(), monitor: Some(watcher) };
@@ -162,7 +197,9 @@ impl PyLearner {
     fn with_weights(&self, py: Python, weights: Weights, steps: u64) -> PyResult<Self> {
         let weights = borrow_weights(&weights)?;
         let [coefficients, intercepts] = weights.each_ref().map(Flat::values);
-        self.read(py, false, |learner| Ok(Self::wrap(learner.with_weights(coefficients, intercepts)?.with_steps(steps))))
+        self.read(py, false, |learner| {
+            Ok(Self::wrap(learner.with_weights(coefficients, intercepts)?.with_steps(steps)))
+        })
     }
 
     fn with_classes(&self, py: Python, positions: Vec<usize>, count: usize) -> PyResult<Self> {
@@ -171,14 +208,24 @@ impl PyLearner {
 
     /// `None` if `x` can't be read in place, or hasn't the right shape. `single` allows a float32 result.
     #[pyo3(signature = (x, what, single, rows=None))]
-    fn predict<'py>(&self, x: &Bound<'py, PyAny>, what: usize, single: bool, rows: Option<&Bound<'py, PyAny>>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    fn predict<'py>(
+        &self,
+        x: &Bound<'py, PyAny>,
+        what: usize,
+        single: bool,
+        rows: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = x.py();
-        let Some(x) = Features::borrow(x).filter(|x| x.shape.0 > 0 && x.shape.1 == self.columns) else { return Ok(None) };
+        let Some(x) = Features::borrow(x).filter(|x| x.shape.0 > 0 && x.shape.1 == self.columns) else {
+            return Ok(None);
+        };
         let rows = rows.map(|rows| Flat::<u32>::require(rows, 1)).transpose()?;
         let input = (&x, rows.as_ref().map(Flat::values));
         let (width, what) = (self.widths[what % 4], PREDICTIONS[what % 4]);
         let shape = [input.1.map_or(x.shape.0, <[u32]>::len), width];
-        let flat = width == 1 && matches!(what, Prediction::Score | Prediction::Value) && !matches!(self.outputs, Outputs::Labels(_));
+        let flat = width == 1
+            && matches!(what, Prediction::Score | Prediction::Value)
+            && !matches!(self.outputs, Outputs::Labels(_));
         let output = (what, &shape[..if flat { 1 } else { 2 }]);
         Ok(Some(if what == Prediction::Value && !matches!(self.outputs, Outputs::Values(_)) {
             self.predict_as(py, input, output, |value| value as i64)?
@@ -196,8 +243,10 @@ impl PyLearner {
     }
 
     /// The weights and the intercepts, of one moment, and the step count at that moment.
-    fn weights<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<f64>>, u64)> {
-        let (coefficients, intercepts, steps) = self.read(py, false, |learner| Ok((learner.coefficients()?, learner.intercepts(), learner.steps())))?;
+    fn weights<'py>(&self, py: Python<'py>) -> PyResult<Snapshot<'py>> {
+        let (coefficients, intercepts, steps) = self.read(py, false, |learner| {
+            Ok((learner.coefficients()?, learner.intercepts(), learner.steps()))
+        })?;
         Ok((coefficients.into_pyarray(py), intercepts.into_pyarray(py), steps))
     }
 
@@ -228,15 +277,18 @@ impl PyLearner {
     }
 
     #[getter]
-    fn history(&self, py: Python) -> PyResult<Vec<(f64, Option<f64>, f64, f64)>> {
-        let record = |epoch: &crate::Epoch| (epoch.objective, epoch.validation_score, epoch.step_size, epoch.seconds);
+    fn history(&self, py: Python) -> PyResult<Vec<Record>> {
+        let record =
+            |epoch: &crate::Epoch| (epoch.objective, epoch.validation_score, epoch.step_size, epoch.seconds);
         self.read(py, true, |learner| Ok(learner.history().iter().map(record).collect()))
     }
 
     /// Each warning's message, and whether it is about convergence.
     #[getter]
     fn warnings(&self, py: Python) -> PyResult<Vec<(String, bool)>> {
-        let describe = |warning: &Warning| (warning.to_string(), matches!(warning, Warning::NotConverged | Warning::WorseThanStart));
+        let describe = |warning: &Warning| {
+            (warning.to_string(), matches!(warning, Warning::NotConverged | Warning::WorseThanStart))
+        };
         self.read(py, true, |learner| Ok(learner.warnings().iter().map(describe).collect()))
     }
 
@@ -273,14 +325,21 @@ pub fn cross_validate<'py>(
     finished: Py<PyAny>,
 ) -> PyResult<()> {
     let data = Data::borrow(&data, outputs(&kind.0, kind.1))?;
-    let folds = training_rows.iter().map(|rows| Flat::<u32>::require(rows, 1)).collect::<PyResult<Vec<_>>>()?;
+    let folds =
+        training_rows.iter().map(|rows| Flat::<u32>::require(rows, 1)).collect::<PyResult<Vec<_>>>()?;
     let (data, folds) = (data.checker(), folds.iter().map(Flat::values).collect::<Vec<_>>());
     let mut raised = None;
     let result = Watcher::watch(py, None, |watcher| {
-        CrossValidation { alphas: &alphas, training_rows: &folds }.run(&params.0, &data()?, watcher, |alpha, fold, learner| {
-            raised = Python::attach(|py| finished.call1(py, (alpha, fold, PyLearner::wrap(learner))).err());
-            if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }
-        })
+        CrossValidation { alphas: &alphas, training_rows: &folds }.run(
+            &params.0,
+            &data()?,
+            watcher,
+            |alpha, fold, learner| {
+                raised =
+                    Python::attach(|py| finished.call1(py, (alpha, fold, PyLearner::wrap(learner))).err());
+                if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }
+            },
+        )
     });
     raised.map_or(result, Err)
 }

@@ -33,9 +33,12 @@ impl From<Error> for PyErr {
 /// Runs `work`, and turns a panic into an ordinary exception.
 fn guarded<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         let message = message.unwrap_or("no message");
-        Err(PyRuntimeError::new_err(format!("internal error in schuss; was X changed during the call? ({message})")))
+        Err(PyRuntimeError::new_err(format!(
+            "internal error in schuss; was X changed during the call? ({message})"
+        )))
     })
 }
 

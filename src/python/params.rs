@@ -8,20 +8,33 @@ use serde::de::DeserializeOwned;
 use crate::error::Error;
 use crate::{ClassWeight, Loss, LossFunction, Params, Penalty, PenaltyFunction, Task};
 
-const SCHEDULES: &[&str] = &["auto", "scale_free", "constant", "optimal", "invscaling", "adaptive", "pa1", "pa2", "adagrad", "ftrl"];
+const SCHEDULES: &[&str] =
+    &["auto", "scale_free", "constant", "optimal", "invscaling", "adaptive", "pa1", "pa2", "adagrad", "ftrl"];
 const CLASS_LOSSES: &[&str] = &["hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron"];
-const SHARED_LOSSES: &[&str] = &["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"];
+const SHARED_LOSSES: &[&str] =
+    &["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"];
 const VALUE_LOSSES: &[&str] = &["quantile", "poisson", "gamma", "tweedie"];
 
 /// A dict of parameters. One that an estimator doesn't have keeps its default.
 struct Reader<'a, 'py>(&'a Bound<'py, PyDict>);
 
 impl<'py> Reader<'_, 'py> {
-    fn read<T>(&self, name: &'static str, default: T, expected: &str, parse: impl FnOnce(&Bound<'py, PyAny>) -> Option<T>) -> PyResult<T> {
+    fn read<T>(
+        &self,
+        name: &'static str,
+        default: T,
+        expected: &str,
+        parse: impl FnOnce(&Bound<'py, PyAny>) -> Option<T>,
+    ) -> PyResult<T> {
         let Some(value) = self.0.get_item(name)? else { return Ok(default) };
         match parse(&value) {
             Some(parsed) => Ok(parsed),
-            None => Err(Error::Parameter { name, value: value.repr()?.to_string(), expected: expected.to_owned() }.into()),
+            None => Err(Error::Parameter {
+                name,
+                value: value.repr()?.to_string(),
+                expected: expected.to_owned(),
+            }
+            .into()),
         }
     }
 
@@ -43,7 +56,9 @@ impl<'py> Reader<'_, 'py> {
 
     /// The first choice is the default.
     fn choice(&self, name: &'static str, choices: &[&'static str]) -> PyResult<&'static str> {
-        let known = |value: &Bound<PyAny>| choices.iter().copied().find(|choice| value.extract::<&str>().is_ok_and(|v| v == *choice));
+        let known = |value: &Bound<PyAny>| {
+            choices.iter().copied().find(|choice| value.extract::<&str>().is_ok_and(|v| v == *choice))
+        };
         self.read(name, choices[0], &format!("one of '{}'", choices.join("', '")), known)
     }
 
@@ -52,12 +67,20 @@ impl<'py> Reader<'_, 'py> {
     }
 
     fn loss(&self, choices: &[&'static str]) -> PyResult<Loss> {
-        let (epsilon, quantile, power) = (self.number("epsilon", 0.1)?, self.number("quantile", 0.5)?, self.number("power", 1.5)?);
-        [Loss::Huber { epsilon }, Loss::Quantile { quantile }, Loss::Tweedie { power }].iter().try_for_each(Loss::check)?;
+        let (epsilon, quantile, power) =
+            (self.number("epsilon", 0.1)?, self.number("quantile", 0.5)?, self.number("power", 1.5)?);
+        [Loss::Huber { epsilon }, Loss::Quantile { quantile }, Loss::Tweedie { power }]
+            .iter()
+            .try_for_each(Loss::check)?;
         Ok(match (self.choice("loss", choices)?, self.choice("multi_class", &["ovr", "multinomial"])?) {
             ("log_loss", "multinomial") => Loss::Softmax,
             (name, "multinomial") => {
-                return Err(Error::conflict("multi_class=\"multinomial\"", format_args!("loss={name:?}"), "use log_loss").into());
+                return Err(Error::conflict(
+                    "multi_class=\"multinomial\"",
+                    format_args!("loss={name:?}"),
+                    "use log_loss",
+                )
+                .into());
             }
             ("poisson", _) => Loss::POISSON,
             ("gamma", _) => Loss::GAMMA,
@@ -78,21 +101,33 @@ impl<'py> Reader<'_, 'py> {
             Some("elasticnet") => Some(mixed),
             Some(_) => None,
         };
-        let penalty = self.read("penalty", Some(Penalty::L2), "one of 'l2', 'l1', 'elasticnet', None", parse)?;
-        Ok(penalty.ok_or_else(|| Error::conflict("l1_ratio=None", "penalty=\"elasticnet\"", "set l1_ratio between 0 and 1"))?)
+        let penalty =
+            self.read("penalty", Some(Penalty::L2), "one of 'l2', 'l1', 'elasticnet', None", parse)?;
+        Ok(penalty.ok_or_else(|| {
+            Error::conflict("l1_ratio=None", "penalty=\"elasticnet\"", "set l1_ratio between 0 and 1")
+        })?)
     }
 
     fn params(&self, task: Task) -> PyResult<Params> {
-        let losses = if task == Task::Regression { [SHARED_LOSSES, VALUE_LOSSES] } else { [CLASS_LOSSES, SHARED_LOSSES] };
+        let losses = if task == Task::Regression {
+            [SHARED_LOSSES, VALUE_LOSSES]
+        } else {
+            [CLASS_LOSSES, SHARED_LOSSES]
+        };
         let defaults = Params::classifier();
         let average = |value: &Bound<PyAny>| match value.extract::<bool>() {
-            Ok(on) if value.is_instance_of::<PyBool>() || value.extract::<u64>().is_err() => Some(on.then_some(1)),
+            Ok(on) if value.is_instance_of::<PyBool>() || value.extract::<u64>().is_err() => {
+                Some(on.then_some(1))
+            }
             _ => value.extract().ok().map(Some),
         };
         let class_weight = |value: &Bound<PyAny>| match value.extract::<Option<&str>>() {
             Ok(None) => Some(ClassWeight::Uniform),
             Ok(Some(name)) => (name == "balanced").then_some(ClassWeight::Balanced),
-            Err(_) => value.extract::<PyReadonlyArray1<f64>>().ok().map(|weights| ClassWeight::Given(weights.as_array().to_vec())),
+            Err(_) => value
+                .extract::<PyReadonlyArray1<f64>>()
+                .ok()
+                .map(|weights| ClassWeight::Given(weights.as_array().to_vec())),
         };
         Ok(Params {
             task,
@@ -101,7 +136,12 @@ impl<'py> Reader<'_, 'py> {
             alpha: self.number(if task == Task::OneClass { "nu" } else { "alpha" }, defaults.alpha)?,
             fit_intercept: self.flag("fit_intercept", defaults.fit_intercept)?,
             positive: self.flag("positive", defaults.positive)?,
-            class_weight: self.read("class_weight", ClassWeight::Uniform, "a dict, 'balanced' or None", class_weight)?,
+            class_weight: self.read(
+                "class_weight",
+                ClassWeight::Uniform,
+                "a dict, 'balanced' or None",
+                class_weight,
+            )?,
             solver: self.variant("solver", &["sgd", "sag", "saga"])?,
             learning_rate: self.variant("learning_rate", SCHEDULES)?,
             eta0: self.optional("eta0")?,
@@ -137,7 +177,9 @@ impl PyParams {
         params.check()?;
         // The core has no use for these two, but they are checked with the rest.
         reader.flag("warm_start", false)?;
-        let level = |value: &Bound<PyAny>| (value.extract::<u64>().is_ok() || value.extract::<bool>().is_ok()).then_some(());
+        let level = |value: &Bound<PyAny>| {
+            (value.extract::<u64>().is_ok() || value.extract::<bool>().is_ok()).then_some(())
+        };
         reader.read("verbose", (), "an integer, 0 or more", level)?;
         Ok(Self(params))
     }
@@ -145,15 +187,23 @@ impl PyParams {
 
 /// The loss that `values` describes, at each pair of target and score.
 #[pyfunction]
-pub fn loss_values<'py>(values: &Bound<'py, PyDict>, y: PyReadonlyArray1<f64>, scores: PyReadonlyArray1<f64>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+pub fn loss_values<'py>(
+    values: &Bound<'py, PyDict>,
+    y: PyReadonlyArray1<f64>,
+    scores: PyReadonlyArray1<f64>,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let loss = Reader(values).loss(&[CLASS_LOSSES, SHARED_LOSSES, VALUE_LOSSES].concat())?;
-    let losses: Vec<f64> = y.as_array().iter().zip(scores.as_array()).map(|(&y, &p)| loss.value(y, p)).collect();
+    let losses: Vec<f64> =
+        y.as_array().iter().zip(scores.as_array()).map(|(&y, &p)| loss.value(y, p)).collect();
     Ok(losses.into_pyarray(values.py()))
 }
 
 /// The penalty that `values` describes, at each weight.
 #[pyfunction]
-pub fn penalty_values<'py>(values: &Bound<'py, PyDict>, weights: PyReadonlyArray1<f64>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+pub fn penalty_values<'py>(
+    values: &Bound<'py, PyDict>,
+    weights: PyReadonlyArray1<f64>,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let penalty = Reader(values).penalty()?;
     Ok(weights.as_array().map(|&weight| penalty.value(weight)).into_pyarray(values.py()))
 }

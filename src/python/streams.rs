@@ -48,12 +48,22 @@ pub struct PyReader(Once<SvmlightReader<'static>>);
 impl PyReader {
     #[new]
     fn new(py: Python, path: PathBuf, one_based: bool, n_features: Option<usize>) -> PyResult<Self> {
-        detached(py, || Ok(Self(Once::new(SvmlightReader::open(path, SvmlightOptions { one_based, n_features })?))))
+        detached(py, || {
+            Ok(Self(Once::new(SvmlightReader::open(path, SvmlightOptions { one_based, n_features })?)))
+        })
     }
 
     /// Up to `rows` rows: `(values, columns, offsets)`, the width, and `(labels, offsets)`.
     #[expect(clippy::type_complexity, reason = "it is a Python tuple")]
-    fn read<'py>(&self, py: Python<'py>, rows: usize) -> PyResult<((Array<'py, f64>, Array<'py, u32>, Array<'py, u64>), usize, (Array<'py, f64>, Array<'py, u64>))> {
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        rows: usize,
+    ) -> PyResult<(
+        (Array<'py, f64>, Array<'py, u32>, Array<'py, u64>),
+        usize,
+        (Array<'py, f64>, Array<'py, u64>),
+    )> {
         let mut table = Table::default();
         Watcher::watch(py, None, |watcher| {
             self.0.with(|reader| {
@@ -92,12 +102,22 @@ impl PySpool {
     /// The kind of the targets, the distinct labels, and the shape.
     #[expect(clippy::type_complexity, reason = "it is a Python tuple")]
     fn summary(&self, py: Python) -> PyResult<((&'static str, usize), Vec<f64>, (usize, usize))> {
-        detached(py, || self.0.with(|spool| Ok((kind(spool.outputs()?), spool.labels(), (spool.rows(), spool.columns())))))
+        detached(py, || {
+            self.0.with(|spool| Ok((kind(spool.outputs()?), spool.labels(), (spool.rows(), spool.columns()))))
+        })
     }
 
-    fn fit(&self, py: Python, params: &PyParams, classes: Option<Vec<u32>>, start: Option<Weights>, observer: Option<Py<PyAny>>) -> PyResult<PyLearner> {
+    fn fit(
+        &self,
+        py: Python,
+        params: &PyParams,
+        classes: Option<Vec<u32>>,
+        start: Option<Weights>,
+        observer: Option<Py<PyAny>>,
+    ) -> PyResult<PyLearner> {
         let start = start.as_ref().map(borrow_weights).transpose()?;
-        let start = start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
+        let start =
+            start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
         Watcher::watch(py, observer.as_ref(), |watcher| {
             let options = FitOptions { start, validation: None, monitor: Some(watcher) };
             self.0.take()?.fit(&params.0, classes.as_deref(), options).map(PyLearner::wrap)
@@ -115,21 +135,38 @@ pub struct PyConsensus(Once<Consensus>);
 #[pymethods]
 impl PyConsensus {
     #[new]
-    fn new(py: Python, params: &PyParams, kind: (String, usize), columns: usize, sparse: bool) -> PyResult<Self> {
-        detached(py, || Ok(Self(Once::new(Consensus::new(&params.0, columns, outputs(&kind.0, kind.1), sparse)?))))
+    fn new(
+        py: Python,
+        params: &PyParams,
+        kind: (String, usize),
+        columns: usize,
+        sparse: bool,
+    ) -> PyResult<Self> {
+        detached(py, || {
+            Ok(Self(Once::new(Consensus::new(&params.0, columns, outputs(&kind.0, kind.1), sparse)?)))
+        })
     }
 
     /// `None` once the fit is done.
     fn message<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        let message = detached(py, || self.0.with(|consensus| (!consensus.is_done()).then(|| consensus.message()).transpose()))?;
+        let message = detached(py, || {
+            self.0.with(|consensus| (!consensus.is_done()).then(|| consensus.message()).transpose())
+        })?;
         Ok(message.map(|bytes| PyBytes::new(py, &bytes)))
     }
 
     /// The answer, and the shard's new memory.
     #[staticmethod]
-    fn answer<'py>(message: &Bound<'py, PyBytes>, shard: u64, kind: (String, usize), data: Triple<'py>, memory: &Bound<'py, PyAny>) -> PyResult<(Array<'py, f64>, Array<'py, f64>)> {
+    fn answer<'py>(
+        message: &Bound<'py, PyBytes>,
+        shard: u64,
+        kind: (String, usize),
+        data: Triple<'py>,
+        memory: &Bound<'py, PyAny>,
+    ) -> PyResult<(Array<'py, f64>, Array<'py, f64>)> {
         let (py, data) = (message.py(), Data::borrow(&data, outputs(&kind.0, kind.1))?);
-        let (message, data, mut memory) = (message.as_bytes(), data.checker(), Flat::<f64>::require(memory, 1)?.values().to_vec());
+        let (message, data, mut memory) =
+            (message.as_bytes(), data.checker(), Flat::<f64>::require(memory, 1)?.values().to_vec());
         let answer = detached(py, || Consensus::answer(message, shard, &data()?, &mut memory))?;
         Ok((answer.into_pyarray(py), memory.into_pyarray(py)))
     }

@@ -22,7 +22,11 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     /// Runs `work` with the GIL released, and raises what Python raised meanwhile.
-    pub fn watch<T: Send>(py: Python, observer: Option<&'a Py<PyAny>>, work: impl FnOnce(&mut Self) -> Result<T> + Send) -> PyResult<T> {
+    pub fn watch<T: Send>(
+        py: Python,
+        observer: Option<&'a Py<PyAny>>,
+        work: impl FnOnce(&mut Self) -> Result<T> + Send,
+    ) -> PyResult<T> {
         let mut watcher = Self { observer, checked: Instant::now(), rows: 0, raised: None };
         let result = detached(py, || work(&mut watcher));
         watcher.raised.map_or(result, Err)
@@ -52,13 +56,18 @@ impl Monitor for Watcher<'_> {
         if self.checked.elapsed() >= CHECK_EVERY { self.check_in() } else { Ok(()) }
     }
 
-    fn epoch_done(&mut self, epoch: &Epoch, snapshot: &dyn Fn() -> Result<Learner>) -> Result<ControlFlow<()>> {
+    fn epoch_done(
+        &mut self,
+        epoch: &Epoch,
+        snapshot: &dyn Fn() -> Result<Learner>,
+    ) -> Result<ControlFlow<()>> {
         let Some(observer) = self.observer else { return Ok(ControlFlow::Continue(())) };
         self.check_in()?;
         self.attached(|py| {
             let wanted = observer.getattr(py, "wants_models")?.is_truthy(py)?;
             let model = wanted.then(snapshot).transpose()?.map(PyLearner::wrap);
-            let stop = observer.call_method1(py, "epoch_done", (epoch.objective, epoch.validation_score, model))?;
+            let stop =
+                observer.call_method1(py, "epoch_done", (epoch.objective, epoch.validation_score, model))?;
             Ok(if stop.is_truthy(py)? { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })
     }

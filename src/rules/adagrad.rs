@@ -4,8 +4,9 @@
 //! The planes are the weights, `Σg²`, and `α·t` for the step at which each weight was last penalized.
 
 use super::patience::judge_models;
+use super::step::{Addition, Iterate, Outcome, State, Step, Turn};
 use super::sweep;
-use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
+use super::visit::visit_rows;
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
@@ -33,38 +34,60 @@ pub fn step_intercept<R: Real>(params: &Params, registers: &mut Registers<R>, gr
     if params.fit_intercept {
         let gradient = registers.live.mul_add(params.nu(), gradient);
         registers.intercept_memory = gradient.mul_add(gradient, registers.intercept_memory);
-        registers.intercept = registers.intercept - gradient * params.eta() / (registers.intercept_memory.sqrt() + offset);
+        registers.intercept =
+            registers.intercept - gradient * params.eta() / (registers.intercept_memory.sqrt() + offset);
     }
 }
 
 impl Step for AdaGrad {
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, (panel, _): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn weight<K: Kernel>(
+        &self,
+        _: K,
+        (panel, _): State<K>,
+        _: Shared,
+        _: Iterate,
+    ) -> impl Fn(K::At) -> K::Value {
         let weights = &*panel.planes[0];
         #[inline(always)]
         move |at| at.cell(weights)
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+    fn learn<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        turn: Turn,
+        outcome: Outcome<K::Lanes>,
+    ) -> Addition<K::Lanes> {
         let (params, row, live) = (&self.params, turn.row(kernel), registers.live);
-        let (slope, due) = (outcome.weight * outcome.loss.derivative, live.mul_add(params.alpha, registers.penalty_sum));
+        let (slope, due) =
+            (outcome.weight * outcome.loss.derivative, live.mul_add(params.alpha, registers.penalty_sum));
         registers.penalty_sum = due;
         let (eta, floor) = (params.eta(), if params.positive { 0.0 } else { f64::NEG_INFINITY });
         let [weights, squares, paid] = panel.planes.each_mut().map(|plane| &mut **plane);
         let moving = if self.penalized { live } else { slope }.nonzero();
-        kernel.update(row.span, moving, #[inline(always)] |at| {
-            let gradient = at.entry(row.values) * at.model(slope);
-            let sum = gradient.mul_add(gradient, at.cell(squares));
-            let rate = (sum.splat(eta) / (sum.sqrt() + DELTA)).when(sum.differs(0.0), 0.0);
-            let mut weight = gradient.mul_add(-rate, at.cell(weights));
-            if self.penalized {
-                weight = params.penalty.pull_in(weight, rate * at.model(live) * (at.model(due) - at.cell(paid)));
-                at.set(paid, at.model(due));
-            }
-            at.set(squares, sum);
-            at.set(weights, weight.at_least(floor));
-        });
+        kernel.update(
+            row.span,
+            moving,
+            #[inline(always)]
+            |at| {
+                let gradient = at.entry(row.values) * at.model(slope);
+                let sum = gradient.mul_add(gradient, at.cell(squares));
+                let rate = (sum.splat(eta) / (sum.sqrt() + DELTA)).when(sum.differs(0.0), 0.0);
+                let mut weight = gradient.mul_add(-rate, at.cell(weights));
+                if self.penalized {
+                    weight = params
+                        .penalty
+                        .pull_in(weight, rate * at.model(live) * (at.model(due) - at.cell(paid)));
+                    at.set(paid, at.model(due));
+                }
+                at.set(squares, sum);
+                at.set(weights, weight.at_least(floor));
+            },
+        );
         step_intercept(params, registers, slope, DELTA);
         [kernel.splat(0.0); 2]
     }

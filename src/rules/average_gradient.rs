@@ -10,8 +10,9 @@
 //! The planes are the weights, `ū`, and the weights an epoch ago. The pace holds `D / frequency` and `D`.
 
 use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
+use super::step::{Addition, Iterate, Outcome, State, Step, Turn};
 use super::sweep;
-use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
+use super::visit::visit_rows;
 use super::{EpochEnd, Outlook, Rule, Scratch, Shared, Verdict, Visit};
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
 use crate::data::Columns;
@@ -37,14 +38,27 @@ impl Step for AverageGradient {
     const PULLS: bool = true;
 
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, (panel, _): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn weight<K: Kernel>(
+        &self,
+        _: K,
+        (panel, _): State<K>,
+        _: Shared,
+        _: Iterate,
+    ) -> impl Fn(K::At) -> K::Value {
         let weights = &*panel.planes[0];
         #[inline(always)]
         move |at| at.cell(weights)
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+    fn learn<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        turn: Turn,
+        outcome: Outcome<K::Lanes>,
+    ) -> Addition<K::Lanes> {
         let (dial, request) = (&turn.shared.pace.dial, turn.pull(panel, outcome));
         let (pull, previous) = (self.params.loss.implicit_pull(request, outcome.loss), request.previous);
         pull.set_nth(&mut panel.pulls, turn.id());
@@ -54,15 +68,21 @@ impl Step for AverageGradient {
         let [weights, means, _] = panel.planes.each_mut().map(|plane| &mut **plane);
         let (row, strides) = (turn.row(kernel), &*turn.shared.pace.columns[0]);
         let scaled = row.part(&turn.scratch.scaled);
-        kernel.update(row.span, panel.grid.mask(), #[inline(always)] |at| {
-            at.add(means, to_mean, at.entry(row.values));
-            let (old, stride) = (at.cell(weights), at.column(strides));
-            let moved = old.mul_add(-self.l2, at.cell(means)).mul_add(stride, old);
-            let moved = at.entry(scaled).mul_add(at.model(direct), moved);
-            at.set(weights, DeadZone::new(stride * self.l1, self.params.positive).excess(moved));
-        });
+        kernel.update(
+            row.span,
+            panel.grid.mask(),
+            #[inline(always)]
+            |at| {
+                at.add(means, to_mean, at.entry(row.values));
+                let (old, stride) = (at.cell(weights), at.column(strides));
+                let moved = old.mul_add(-self.l2, at.cell(means)).mul_add(stride, old);
+                let moved = at.entry(scaled).mul_add(at.model(direct), moved);
+                at.set(weights, DeadZone::new(stride * self.l1, self.params.positive).excess(moved));
+            },
+        );
         registers.intercept_memory = registers.intercept_memory + to_mean;
-        registers.intercept = (direct + registers.intercept_memory).mul_add(dial.intercept_rate, registers.intercept);
+        registers.intercept =
+            (direct + registers.intercept_memory).mul_add(dial.intercept_rate, registers.intercept);
         [kernel.splat(0.0); 2]
     }
 }
@@ -93,7 +113,9 @@ impl Rule for AverageGradient {
 
     fn start_fit(&self, bank: &mut Bank, columns: &Columns, outlook: &Outlook) -> Result<()> {
         let solver = format_args!("solver=\"{}\"", self.params.solver);
-        let rows = outlook.numbered_rows.ok_or_else(|| Error::conflict(solver, "a stream", "it remembers every row; use fit"))?;
+        let rows = outlook
+            .numbered_rows
+            .ok_or_else(|| Error::conflict(solver, "a stream", "it remembers every row; use fit"))?;
         bank.panels.iter_mut().try_for_each(|panel| panel.remember_rows(rows))?;
         measure_curvature(bank);
         let dial = &mut bank.pace.dial;

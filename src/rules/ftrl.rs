@@ -6,8 +6,9 @@
 use super::adagrad::step_intercept;
 use super::patience::judge_models;
 use super::preconditioner::DeadZone;
+use super::step::{Addition, Iterate, Outcome, State, Step, Turn};
 use super::sweep;
-use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, visit_rows};
+use super::visit::visit_rows;
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
 use crate::Params;
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
@@ -38,24 +39,43 @@ impl Ftrl {
 
 impl Step for Ftrl {
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, _: Shared, _: Iterate) -> impl Fn(K::At) -> K::Value {
+    fn weight<K: Kernel>(
+        &self,
+        _: K,
+        (panel, registers): State<K>,
+        _: Shared,
+        _: Iterate,
+    ) -> impl Fn(K::At) -> K::Value {
         let (strength, pulls, roots) = (registers.penalty_sum, &*panel.planes[0], &*panel.planes[1]);
         #[inline(always)]
         move |at| self.decode(at.cell(pulls), at.cell(roots), at.model(strength))
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+    fn learn<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        turn: Turn,
+        outcome: Outcome<K::Lanes>,
+    ) -> Addition<K::Lanes> {
         let (params, row) = (&self.params, turn.row(kernel));
         let (slope, strength) = (outcome.weight * outcome.loss.derivative, registers.penalty_sum);
         let [pulls, roots, _] = panel.planes.each_mut().map(|plane| &mut **plane);
-        kernel.update(row.span, slope.nonzero(), #[inline(always)] |at| {
-            let (gradient, pull, root) = (at.entry(row.values) * at.model(slope), at.cell(pulls), at.cell(roots));
-            let new_root = gradient.mul_add(gradient, root * root).sqrt();
-            let sigma = (new_root - root) * params.eta().recip();
-            at.set(pulls, sigma.mul_add(self.decode(pull, root, at.model(strength)), pull - gradient));
-            at.set(roots, new_root);
-        });
+        kernel.update(
+            row.span,
+            slope.nonzero(),
+            #[inline(always)]
+            |at| {
+                let (gradient, pull, root) =
+                    (at.entry(row.values) * at.model(slope), at.cell(pulls), at.cell(roots));
+                let new_root = gradient.mul_add(gradient, root * root).sqrt();
+                let sigma = (new_root - root) * params.eta().recip();
+                at.set(pulls, sigma.mul_add(self.decode(pull, root, at.model(strength)), pull - gradient));
+                at.set(roots, new_root);
+            },
+        );
         registers.penalty_sum = registers.live.mul_add(params.alpha, strength);
         step_intercept(params, registers, slope, BETA);
         [kernel.splat(0.0); 2]

@@ -6,6 +6,8 @@ mod ftrl;
 mod patience;
 mod preconditioner;
 mod scale_free;
+mod softmax;
+mod step;
 mod sweep;
 mod textbook;
 mod visit;
@@ -144,8 +146,13 @@ pub fn choose(params: &Params, schedule: Schedule) -> Arc<dyn Rule> {
 }
 
 /// Whether a bank trained under the first parameters and schedule can go on as it is under the second.
-pub fn share_state((old, old_schedule): (&Params, Schedule), (new, new_schedule): (&Params, Schedule)) -> bool {
-    let structure = |params: &Params| (params.penalty.shares(), params.positive, params.average, params.solver, params.alpha > 0.0);
+pub fn share_state(
+    (old, old_schedule): (&Params, Schedule),
+    (new, new_schedule): (&Params, Schedule),
+) -> bool {
+    let structure = |params: &Params| {
+        (params.penalty.shares(), params.positive, params.average, params.solver, params.alpha > 0.0)
+    };
     let objective = |params: &Params| (params.alpha, params.fit_intercept, format!("{:?}", params.loss));
     // These two decode their weights with the parameters, so other parameters would be other weights.
     old_schedule == new_schedule

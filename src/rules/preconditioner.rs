@@ -58,7 +58,8 @@ pub fn effective_columns(columns: &Columns, curvature: f64, alpha: f64) -> f64 {
 
 /// Takes the loss's curvature from the rows since the last call, if they show any.
 pub fn measure_curvature(bank: &mut Bank) {
-    let curvature = bank.drain(|registers| &mut registers.bend) / bank.drain(|registers| &mut registers.bend_basis);
+    let curvature =
+        bank.drain(|registers| &mut registers.bend) / bank.drain(|registers| &mut registers.bend_basis);
     if curvature > 0.0 && curvature.is_finite() {
         bank.pace.dial.curvature = f64::clamp(curvature, 1e-100, 1e100);
     }

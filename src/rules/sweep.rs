@@ -1,7 +1,7 @@
 //! The passes over a whole panel that every rule shares.
 
 use super::Shared;
-use super::visit::{Iterate, Step};
+use super::step::{Iterate, Step};
 use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Span, with_kernel};
 use crate::model::Weights;
 use crate::simd::Real;
@@ -9,7 +9,8 @@ use crate::simd::Real;
 /// [`Rule::import`](super::Rule::import) for a first plane of `stiffness · w + threshold · sign(w)`.
 pub fn encode(bank: &mut Bank, weights: &[Weights], stiffness: f64, threshold: f64) {
     for (panel, weights) in bank.panels.iter_mut().zip(weights) {
-        for (cell, &weight) in panel.planes[0].iter_mut().zip(&*weights.values).filter(|pair| *pair.1 != 0.0) {
+        for (cell, &weight) in panel.planes[0].iter_mut().zip(&*weights.values).filter(|pair| *pair.1 != 0.0)
+        {
             *cell = weight * stiffness + threshold.copysign(weight);
         }
     }
@@ -35,7 +36,14 @@ pub fn returned_intercepts(panel: &Panel) -> Lanes {
 }
 
 /// `Σ entry · weight` over a span, for each model.
-pub fn weighted_sum(rule: &impl Step, panel: &Panel, shared: Shared, which: Iterate, span: Span, entries: &[f64]) -> Lanes {
+pub fn weighted_sum(
+    rule: &impl Step,
+    panel: &Panel,
+    shared: Shared,
+    which: Iterate,
+    span: Span,
+    entries: &[f64],
+) -> Lanes {
     with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
         let registers = kernel.registers(panel);
         let weight = rule.weight(kernel, (panel, &registers), shared, which);
@@ -72,6 +80,7 @@ pub fn drift(rule: &impl Step, panel: &mut Panel, shared: Shared) -> f64 {
     panel.planes[2] = previous;
     let intercepts = returned_intercepts(panel);
     let before = std::mem::replace(&mut panel.standing.checkpoint, intercepts);
-    let of_model = |lane: usize| moved[lane] + shared.columns.mean_weight() * (intercepts[lane] - before[lane]).powi(2);
+    let of_model =
+        |lane: usize| moved[lane] + shared.columns.mean_weight() * (intercepts[lane] - before[lane]).powi(2);
     (0..panel.grid.models).map(of_model).sum()
 }

@@ -7,8 +7,9 @@
 //! - the L1 penalty that each weight has received (Tsuruoka, Tsujii and Ananiadou 2009).
 
 use super::patience::{Patience, judge_models, slow_down};
+use super::step::{Addition, Iterate, Outcome, State, Step, Turn, extend_average};
 use super::sweep;
-use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, extend_average, visit_rows};
+use super::visit::visit_rows;
 use super::{EpochEnd, Round, Rule, Scratch, Shared, Verdict, Visit};
 use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Registers, Span, with_kernel};
 use crate::data::{BLOCK_ROWS, Columns};
@@ -40,7 +41,8 @@ pub struct Textbook {
 
 impl Textbook {
     pub fn new(params: Params, schedule: Schedule) -> Self {
-        let (l1, l2) = if matches!(params.penalty, Penalty::Custom(_)) { (1.0, 0.0) } else { params.penalty.shares() };
+        let (l1, l2) =
+            if matches!(params.penalty, Penalty::Custom(_)) { (1.0, 0.0) } else { params.penalty.shares() };
         Self {
             schedule,
             l1: l1 * params.alpha,
@@ -73,7 +75,11 @@ impl Textbook {
         if turn.plain || !self.is_passive_aggressive() {
             let eta = rate * turn.prepared();
             let bounded = turn.plain && !turn.loss.can_blow_up();
-            let derivative = if bounded { loss.derivative } else { loss.derivative.clamp(-LARGEST_DERIVATIVE, LARGEST_DERIVATIVE) };
+            let derivative = if bounded {
+                loss.derivative
+            } else {
+                loss.derivative.clamp(-LARGEST_DERIVATIVE, LARGEST_DERIVATIVE)
+            };
             return (eta, derivative, -eta * weight);
         }
         let (norm, bound) = (turn.prepared(), weight * self.params.eta());
@@ -86,29 +92,42 @@ impl Textbook {
 
     /// Adds `factor · x` to `v`, then applies what is due of the L1 or custom penalty, and `positive`.
     #[inline(always)]
-    fn constrained_update<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &Registers<K::Lanes>, turn: Turn, factor: K::Lanes) {
+    fn constrained_update<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &Registers<K::Lanes>,
+        turn: Turn,
+        factor: K::Lanes,
+    ) {
         let &Registers { live, scale, penalty_sum: due, scale_sum, .. } = registers;
         let (row, unscale, averaging) = (turn.row(kernel), live / scale, self.params.average.is_some());
         let floor = if self.params.positive { 0.0 } else { f64::NEG_INFINITY };
         let custom = matches!(self.params.penalty, Penalty::Custom(_));
         let [v, lag, received] = panel.planes.each_mut().map(|plane| &mut **plane);
-        kernel.update(row.span, live.nonzero(), #[inline(always)] |at| {
-            let (old, had, due, unscale) = (at.cell(v), at.cell(received), at.model(due), at.model(unscale));
-            let stepped = at.entry(row.values).mul_add(at.model(factor), old);
-            let new = if custom {
-                at.set(received, due);
-                self.params.penalty.pull_in(stepped, (due - had) * unscale)
-            } else {
-                let taken = stepped.clamp((had - due) * unscale, (had + due) * unscale);
-                at.set(received, taken.mul_add(-at.model(scale), had));
-                stepped - taken
-            };
-            let new = new.at_least(floor);
-            at.set(v, new);
-            if averaging {
-                at.add(lag, scale_sum, new - old);
-            }
-        });
+        kernel.update(
+            row.span,
+            live.nonzero(),
+            #[inline(always)]
+            |at| {
+                let (old, had, due, unscale) =
+                    (at.cell(v), at.cell(received), at.model(due), at.model(unscale));
+                let stepped = at.entry(row.values).mul_add(at.model(factor), old);
+                let new = if custom {
+                    at.set(received, due);
+                    self.params.penalty.pull_in(stepped, (due - had) * unscale)
+                } else {
+                    let taken = stepped.clamp((had - due) * unscale, (had + due) * unscale);
+                    at.set(received, taken.mul_add(-at.model(scale), had));
+                    stepped - taken
+                };
+                let new = new.at_least(floor);
+                at.set(v, new);
+                if averaging {
+                    at.add(lag, scale_sum, new - old);
+                }
+            },
+        );
     }
 
     /// Folds the scale into `v`. The caller resets the two registers.
@@ -156,10 +175,20 @@ impl Step for Textbook {
     }
 
     #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, _: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
-        let (&Registers { averaged: steps, scale, scale_sum, .. }, v, lag) = (registers, &*panel.planes[0], &*panel.planes[1]);
+    fn weight<K: Kernel>(
+        &self,
+        _: K,
+        (panel, registers): State<K>,
+        _: Shared,
+        which: Iterate,
+    ) -> impl Fn(K::At) -> K::Value {
+        let (&Registers { averaged: steps, scale, scale_sum, .. }, v, lag) =
+            (registers, &*panel.planes[0], &*panel.planes[1]);
         let averaged = which == Iterate::Returned && steps.nonzero() != 0;
-        let (of_v, of_lag) = ((scale_sum / steps).when(steps.differs(0.0), scale), (-steps.recip()).when(steps.differs(0.0), 0.0));
+        let (of_v, of_lag) = (
+            (scale_sum / steps).when(steps.differs(0.0), scale),
+            (-steps.recip()).when(steps.differs(0.0), 0.0),
+        );
         #[inline(always)]
         move |at| match averaged {
             true => at.cell(lag).mul_add(at.model(of_lag), at.cell(v) * at.model(of_v)),
@@ -174,7 +203,14 @@ impl Step for Textbook {
     }
 
     #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
+    fn learn<K: Kernel>(
+        &self,
+        kernel: K,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        turn: Turn,
+        outcome: Outcome<K::Lanes>,
+    ) -> Addition<K::Lanes> {
         let nothing = [kernel.splat(0.0); 2];
         if !turn.plain && self.schedule == Schedule::Pa1 && turn.prepared() == 0.0 {
             return nothing;
@@ -193,8 +229,10 @@ impl Step for Textbook {
             self.constrained_update(kernel, panel, registers, turn, factor);
             addition = nothing;
         }
-        let damping = f64::from(self.params.fit_intercept) * if K::SPARSE { SPARSE_INTERCEPT_DAMPING } else { 1.0 };
-        registers.intercept = direction.mul_add(length * damping, eta.mul_add(-self.nu * damping, registers.intercept));
+        let damping =
+            f64::from(self.params.fit_intercept) * if K::SPARSE { SPARSE_INTERCEPT_DAMPING } else { 1.0 };
+        registers.intercept =
+            direction.mul_add(length * damping, eta.mul_add(-self.nu * damping, registers.intercept));
         if !turn.plain && self.params.average.is_some_and(|start| turn.step >= start) {
             extend_average(registers, registers.live, registers.scale);
         }
@@ -229,7 +267,10 @@ impl Rule for Textbook {
         }
         let ends = scratch.by_row[0].max(scratch.by_row[block.len() - 1]);
         let largest_step = if self.is_passive_aggressive() { self.params.eta() } else { ends };
-        let may_tile = visit.may_tile && !self.constrained && !block.is_sparse() && self.clear_the_way(panels, largest_step);
+        let may_tile = visit.may_tile
+            && !self.constrained
+            && !block.is_sparse()
+            && self.clear_the_way(panels, largest_step);
         visit_rows(self, panels, Visit { may_tile, ..visit }, scratch);
         Ok(())
     }

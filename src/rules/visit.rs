@@ -7,12 +7,12 @@
 
 use std::ops::Range;
 
-use super::preconditioner::FLOOR;
-use super::{Rule, Shared};
+use super::Shared;
+use super::softmax::{balance_pulls, score_jointly};
+use super::step::{Outcome, Step, Turn};
 use crate::Loss;
-use crate::bank::{Cursor, Kernel, Layout, Panel, Registers, Span, TILE, with_kernel};
-use crate::data::{BLOCK_ROWS, Batch, Block, Row};
-use crate::loss::{Evaluation, Pull};
+use crate::bank::{Kernel, Layout, Panel, Registers, Span, TILE, with_kernel};
+use crate::data::{BLOCK_ROWS, Batch, Block};
 use crate::simd::{Buffer, LANES, Real, Simd, prefetch, splat, vectorized};
 
 /// Some rows of a staged batch.
@@ -39,112 +39,7 @@ pub struct Scratch {
     scores: [f64; BLOCK_ROWS],
 }
 
-/// The row that is being visited.
-#[derive(Clone, Copy)]
-pub struct Turn<'a> {
-    pub block: &'a Block<'a>,
-    pub position: usize,
-    /// The number of this step, from 1.
-    pub step: u64,
-    pub scratch: &'a Scratch,
-    pub shared: Shared<'a>,
-    /// The rule's loss, and whether the rule [is plain](Step::is_plain). In the commonest cases both are
-    /// constants, and the compiler drops all that they rule out.
-    pub loss: &'a Loss,
-    pub plain: bool,
-    /// The row's [`Pull::balance`].
-    pub balance: f64,
-}
-
-impl<'a> Turn<'a> {
-    #[inline(always)]
-    pub fn row<K: Kernel>(self, _: K) -> Row<'a> {
-        self.block.row_as(K::SPARSE, self.position)
-    }
-
-    /// The row's number in its matrix.
-    #[inline(always)]
-    pub fn id(self) -> usize {
-        self.block.ids()[self.position] as usize
-    }
-
-    /// The row as a [`Pull`] on a panel, where [`Scratch::by_row`] holds `xᵀDx`.
-    #[inline(always)]
-    pub fn pull<R: Real>(self, panel: &Panel, Outcome { y, weight, score, .. }: Outcome<R>) -> Pull<R> {
-        let previous = if panel.pulls.is_empty() { y.splat(0.0) } else { y.nth(&panel.pulls, self.id()) };
-        let reach = y.splat(self.prepared() + (self.shared.pace.dial.intercept_rate + FLOOR));
-        Pull { y, score, weight, reach, previous, balance: self.balance }
-    }
-
-    /// The row's entry in [`Scratch::by_row`].
-    #[inline(always)]
-    pub fn prepared(self) -> f64 {
-        self.scratch.by_row[self.position % BLOCK_ROWS]
-    }
-}
-
-/// How a panel's models fare on that row.
-#[derive(Clone, Copy)]
-pub struct Outcome<R> {
-    pub y: R,
-    pub weight: R,
-    pub score: R,
-    pub loss: Evaluation<R>,
-}
-
-/// The multiples of a row to add to the first plane, and to the second if the rule [lags](Step::lags).
-pub type Addition<R> = [R; 2];
-
-/// Which of a model's two sets of weights is meant, where the rule averages.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Iterate {
-    Latest,
-    Returned,
-}
-
-/// A panel's planes, with its registers in the form that a kernel computes with.
-pub type State<'a, K> = (&'a Panel, &'a Registers<<K as Kernel>::Lanes>);
-
-/// The formulas of a rule, written once for all kernels.
-pub trait Step: Rule {
-    /// Whether steps can be [`Addition`]s. Otherwise `learn` always changes the planes itself.
-    const ADDS_ROWS: bool = false;
-    /// Whether steps are implicit [`Pull`]s.
-    const PULLS: bool = false;
-    /// Whether the first plane is read through [`Scratch::scaled`], rather than the row itself.
-    const READS_SCALED: bool = false;
-
-    /// Whether `product` is a plain dot product, every step is an [`Addition`], and no rarer option is on.
-    fn is_plain(&self) -> bool {
-        false
-    }
-
-    /// Whether the second plane takes part in an [`Addition`].
-    fn lags(&self, _panel: &Panel) -> bool {
-        false
-    }
-
-    /// The weight at a cursor.
-    fn weight<K: Kernel>(&self, kernel: K, state: State<K>, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value;
-
-    /// `w·x`, short of the model's `scale`.
-    #[inline(always)]
-    fn product<K: Kernel>(&self, kernel: K, state: State<K>, turn: Turn, models: u8) -> K::Lanes {
-        let (row, weight) = (turn.row(kernel), self.weight(kernel, state, turn.shared, Iterate::Latest));
-        kernel.sum(row.span, models, #[inline(always)] |at, sum| at.entry(row.values).mul_add(weight(at), sum))
-    }
-
-    fn learn<K: Kernel>(
-        &self,
-        kernel: K,
-        panel: &mut Panel,
-        registers: &mut Registers<K::Lanes>,
-        turn: Turn,
-        outcome: Outcome<K::Lanes>,
-    ) -> Addition<K::Lanes>;
-}
-
-/// `visit.may_tile` must be false unless `product` is a plain dot product and every step an [`Addition`].
+/// `visit.may_tile` must be false unless `product` is a plain dot product and every step an addition.
 #[inline(always)]
 pub fn visit_rows<R: Step>(rule: &R, panels: &mut [Panel], mut visit: Visit, scratch: &mut Scratch) {
     let (block, layout) = (&visit.batch.block, panels[0].grid.layout);
@@ -154,7 +49,11 @@ pub fn visit_rows<R: Step>(rule: &R, panels: &mut [Panel], mut visit: Visit, scr
         measure_overlaps(block, R::READS_SCALED, scratch);
     }
     for panel in panels.iter().filter(|panel| !panel.pulls.is_empty()) {
-        visit.batch.upcoming.iter().for_each(|&row| prefetch(&panel.pulls, row as usize * panel.grid.lanes()));
+        visit
+            .batch
+            .upcoming
+            .iter()
+            .for_each(|&row| prefetch(&panel.pulls, row as usize * panel.grid.lanes()));
     }
     with_kernel!(rows: layout, block.is_sparse(), kernel => run(kernel, rule, panels, &visit, scratch));
     if layout == Layout::Single {
@@ -185,12 +84,17 @@ fn measure_overlaps(block: &Block, reads_scaled: bool, Scratch { scaled, overlap
 }
 
 #[inline(always)]
-fn tile_overlaps<S: Simd>(simd: S, added: [&[f64]; TILE], read: [&[f64]; TILE]) -> [[f64; TILE - 1]; TILE - 1] {
+fn tile_overlaps<S: Simd>(
+    simd: S,
+    added: [&[f64]; TILE],
+    read: [&[f64]; TILE],
+) -> [[f64; TILE - 1]; TILE - 1] {
     let zero = splat(simd, 0.0);
     let [mut ab, mut ac, mut ad, mut bc, mut bd, mut cd] = [zero; 6];
     for vector in 0..added[0].len() / LANES {
         let (a, b, c) = (zero.nth(added[0], vector), zero.nth(added[1], vector), zero.nth(added[2], vector));
-        let (read_b, read_c, read_d) = (zero.nth(read[1], vector), zero.nth(read[2], vector), zero.nth(read[3], vector));
+        let (read_b, read_c, read_d) =
+            (zero.nth(read[1], vector), zero.nth(read[2], vector), zero.nth(read[3], vector));
         (ab, ac, ad) = (a.mul_add(read_b, ab), a.mul_add(read_c, ac), a.mul_add(read_d, ad));
         (bc, bd, cd) = (b.mul_add(read_c, bc), b.mul_add(read_d, bd), c.mul_add(read_d, cd));
     }
@@ -200,7 +104,16 @@ fn tile_overlaps<S: Simd>(simd: S, added: [&[f64]; TILE], read: [&[f64]; TILE]) 
 #[inline(always)]
 fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: &Visit, scratch: &mut Scratch) {
     let (loss, mut scores) = (&rule.params().loss, [0.0; BLOCK_ROWS]);
-    let turn = Turn { block: &visit.batch.block, position: 0, step: visit.clock + 1, scratch, shared: visit.shared, loss, plain: false, balance: 0.0 };
+    let turn = Turn {
+        block: &visit.batch.block,
+        position: 0,
+        step: visit.clock + 1,
+        scratch,
+        shared: visit.shared,
+        loss,
+        plain: false,
+        balance: 0.0,
+    };
     let mut walk = Walk { kernel, rule, visit, origin: turn, scores: &mut scores };
     let Range { mut start, end } = visit.positions;
     // A single model has so little to do for a row that choosing among losses and options would be half of it.
@@ -209,7 +122,9 @@ fn run<K: Kernel, R: Step>(kernel: K, rule: &R, panels: &mut [Panel], visit: &Vi
         Loss::Hinge => start = walk.plain(&Loss::Hinge).through(&mut panels[0], start..end),
         Loss::LogLoss => start = walk.plain(&Loss::LogLoss).through(&mut panels[0], start..end),
         Loss::SquaredError => start = walk.plain(&Loss::SquaredError).through(&mut panels[0], start..end),
-        Loss::Quantile { quantile } => start = walk.plain(&Loss::Quantile { quantile }).through(&mut panels[0], start..end),
+        Loss::Quantile { quantile } => {
+            start = walk.plain(&Loss::Quantile { quantile }).through(&mut panels[0], start..end)
+        }
         _ => {}
     }
     while start < end {
@@ -273,22 +188,42 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
                 kernel.prefetch(block.span_after(position), live, &panel.planes[0]);
             }
             let turn = self.turn(position);
-            let product = if self.is_softmax() { kernel.splat(0.0) } else { self.rule.product(kernel, (panel, &registers), turn, live) };
+            let product = if self.is_softmax() {
+                kernel.splat(0.0)
+            } else {
+                self.rule.product(kernel, (panel, &registers), turn, live)
+            };
             self.steps(panel, &mut registers, position, [product], [turn.row(kernel).values]);
         }
-        registers.write(&mut panel.registers, #[inline(always)] |value, lanes| value.store(lanes));
+        registers.write(
+            &mut panel.registers,
+            #[inline(always)]
+            |value, lanes| value.store(lanes),
+        );
         end
     }
 
     /// Steps on `rows`, whose `products` were all taken before the first of these steps.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn steps<const ROWS: usize>(&mut self, panel: &mut Panel, registers: &mut Registers<K::Lanes>, first: usize, mut products: [K::Lanes; ROWS], rows: [&[f64]; ROWS]) {
+    fn steps<const ROWS: usize>(
+        &mut self,
+        panel: &mut Panel,
+        registers: &mut Registers<K::Lanes>,
+        first: usize,
+        mut products: [K::Lanes; ROWS],
+        rows: [&[f64]; ROWS],
+    ) {
         let (kernel, batch) = (self.kernel, self.visit.batch);
         let [mut steps, mut lags] = [[kernel.splat(0.0); ROWS]; 2];
         for row in 0..ROWS {
             let position = first + row;
-            let score = if self.is_softmax() { kernel.load(&panel.shares) } else { products[0].mul_add(registers.scale, registers.intercept) };
-            let (y, mut weight) = (batch.targets(kernel, position, panel), batch.model_weights(kernel, position, panel));
+            let score = if self.is_softmax() {
+                kernel.load(&panel.shares)
+            } else {
+                products[0].mul_add(registers.scale, registers.intercept)
+            };
+            let (y, mut weight) =
+                (batch.targets(kernel, position, panel), batch.model_weights(kernel, position, panel));
             let loss = self.origin.loss.evaluate(y, score);
             if K::Lanes::LANES == 1 {
                 self.scores[position % BLOCK_ROWS] = score.lane(0);
@@ -296,9 +231,16 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
                 weight = weight * registers.live;
                 registers.loss = weight.mul_add(loss.value, registers.loss);
             }
-            [steps[row], lags[row]] = self.rule.learn(kernel, panel, registers, self.turn(position), Outcome { y, weight, score, loss });
+            [steps[row], lags[row]] = self.rule.learn(
+                kernel,
+                panel,
+                registers,
+                self.turn(position),
+                Outcome { y, weight, score, loss },
+            );
             for later in 1..ROWS {
-                products[later - 1] = steps[row].mul_add(self.origin.scratch.overlaps[position % BLOCK_ROWS][later - 1], products[later]);
+                products[later - 1] = steps[row]
+                    .mul_add(self.origin.scratch.overlaps[position % BLOCK_ROWS][later - 1], products[later]);
             }
         }
         if R::ADDS_ROWS {
@@ -313,51 +255,16 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
 
 /// Adds multiples of `rows` to a plane.
 #[inline(always)]
-fn add_rows<K: Kernel, const ROWS: usize>(kernel: K, span: Span, factors: [K::Lanes; ROWS], rows: [&[f64]; ROWS], plane: &mut [f64]) {
-    if K::SPARSE { kernel.add_sparse(span, factors[0], rows[0], plane) } else { kernel.add_dense(span.width, factors, rows, plane) }
-}
-
-/// Leaves in each panel its classes' log probabilities under softmax.
-#[inline(always)]
-fn score_jointly<K: Kernel>(kernel: K, rule: &impl Step, panels: &mut [Panel], turn: Turn) {
-    const NEVER: f64 = -1e300;
-    let mut highest = kernel.splat(NEVER);
-    for panel in &mut *panels {
-        let registers = kernel.registers(panel);
-        let score = rule.product(kernel, (panel, &registers), turn, panel.grid.mask()).mul_add(registers.scale, registers.intercept);
-        let score = score.when(registers.live.differs(0.0), NEVER);
-        score.store(&mut panel.shares);
-        highest = highest.max(score);
+fn add_rows<K: Kernel, const ROWS: usize>(
+    kernel: K,
+    span: Span,
+    factors: [K::Lanes; ROWS],
+    rows: [&[f64]; ROWS],
+    plane: &mut [f64],
+) {
+    if K::SPARSE {
+        kernel.add_sparse(span, factors[0], rows[0], plane)
+    } else {
+        kernel.add_dense(span.width, factors, rows, plane)
     }
-    let (highest, mut sum) = (highest.largest(), kernel.splat(0.0));
-    for panel in &*panels {
-        sum = sum + (kernel.load(&panel.shares) - highest).exp();
-    }
-    let log_partition = highest + Real::ln(sum.sum());
-    for panel in panels {
-        (kernel.load(&panel.shares) - log_partition).store(&mut panel.shares);
-    }
-}
-
-/// The multiplier with which the changes in a row's softmax pulls sum to zero. A shift common to all the classes
-/// changes no probability, so nothing else would hold it.
-#[inline(always)]
-fn balance_pulls<K: Kernel>(kernel: K, panels: &[Panel], batch: &Batch, turn: Turn) -> f64 {
-    let (mut changes, mut gives) = (kernel.splat(0.0), kernel.splat(0.0));
-    for panel in panels {
-        let (y, score) = (batch.targets(kernel, turn.position, panel), kernel.load(&panel.shares));
-        let weight = batch.model_weights(kernel, turn.position, panel) * kernel.load(&panel.registers.live);
-        let loss = Loss::Softmax.evaluate(y, score);
-        let (change, give) = turn.pull(panel, Outcome { y, weight, score, loss }).softmax_terms(loss);
-        (changes, gives) = (changes + change, gives + give);
-    }
-    -changes.sum() / gives.sum().max(FLOOR)
-}
-
-/// Adds the latest iterate to the average, with this `weight`.
-#[inline(always)]
-pub fn extend_average<R: Real>(registers: &mut Registers<R>, weight: R, scale: R) {
-    registers.averaged = registers.averaged + weight;
-    registers.scale_sum = weight.mul_add(scale, registers.scale_sum);
-    registers.intercept_sum = weight.mul_add(registers.intercept, registers.intercept_sum);
 }

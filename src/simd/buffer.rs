@@ -31,7 +31,10 @@ impl Buffer {
         if length < HUGE {
             let mut heap = zeroed::<f64>(length + LANES - 1)?;
             let start = heap.as_ptr().addr().wrapping_neg() / size_of::<f64>() % LANES;
-            return Ok(Self { values: NonNull::from(&mut heap[start..][..length]), _owner: Owner::Heap(heap) });
+            return Ok(Self {
+                values: NonNull::from(&mut heap[start..][..length]),
+                _owner: Owner::Heap(heap),
+            });
         }
         let mut pages = reserve(length as u128)?;
         #[cfg(target_os = "linux")]
@@ -92,5 +95,6 @@ pub fn reserve(values: u128) -> Result<MmapMut> {
 
 /// `vec![0; length]`, but an error where that would abort.
 pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(length).map_err(|()| Error::Memory { bytes: length as u128 * size_of::<T>() as u128 })
+    bytemuck::try_zeroed_vec(length)
+        .map_err(|()| Error::Memory { bytes: length as u128 * size_of::<T>() as u128 })
 }

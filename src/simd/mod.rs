@@ -103,10 +103,13 @@ pub(crate) use vectorized;
 /// Runs `$body` with the token of the instruction set that needs no detection.
 macro_rules! baseline {
     ($simd:ident => $body:expr) => {
-        $crate::simd::apart(#[inline(always)] || {
-            let $simd = $crate::simd::everywhere().0;
-            $body
-        })
+        $crate::simd::apart(
+            #[inline(always)]
+            || {
+                let $simd = $crate::simd::everywhere().0;
+                $body
+            },
+        )
     };
 }
 pub(crate) use baseline;

@@ -33,13 +33,16 @@ impl Params {
 
 impl Trainer {
     pub fn sample_targets(&self, examples: Examples, mut rows: Rows) -> Result<Vec<Sample>> {
-        let total: f64 = (0..rows.len()).filter_map(|position| rows.get(position)).map(|row| examples.weight(row)).sum();
+        let total: f64 =
+            (0..rows.len()).filter_map(|position| rows.get(position)).map(|row| examples.weight(row)).sum();
         let (mut samples, mut batch) = (vec![Sample::default(); self.units.len()], Batch::default());
         while !rows.is_empty() {
             batch.stage(examples, rows, usize::MAX, Centres::default())?;
             for (sample, unit) in samples.iter_mut().zip(&self.units) {
                 let model = unit.bank.panels[0].grid.first;
-                sample.0.extend((0..batch.block.len()).map(|row| (batch.target(row, model), batch.weights[row] / total)));
+                sample.0.extend(
+                    (0..batch.block.len()).map(|row| (batch.target(row, model), batch.weights[row] / total)),
+                );
             }
             rows = rows.skip(batch.block.len());
         }

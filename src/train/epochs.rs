@@ -56,11 +56,14 @@ impl Trainer {
         for Unit { rule, bank } in &mut self.units {
             if bank.is_live() {
                 let verdict = rule.end_epoch(bank, &self.columns, epoch)?;
-                (bank.objective, total.step_size) = (verdict.objective, total.step_size.max(verdict.step_size));
+                (bank.objective, total.step_size) =
+                    (verdict.objective, total.step_size.max(verdict.step_size));
             }
             total.objective += bank.objective;
         }
-        if total.objective.is_finite() && self.panels().all(|panel| panel.registers.intercept.iter().all(|b| b.is_finite())) {
+        if total.objective.is_finite()
+            && self.panels().all(|panel| panel.registers.intercept.iter().all(|b| b.is_finite()))
+        {
             return Ok(total);
         }
         Err(Error::Diverged { symptom: format!("the weights overflowed in epoch {}", epoch.number) })
@@ -71,7 +74,13 @@ impl Trainer {
         live.try_for_each(|Unit { rule, bank }| rule.next_epoch(bank, &self.columns, epoch))
     }
 
-    fn prepare(&mut self, source: &mut dyn Source, params: &Params, start: Option<&Model>, monitor: &mut dyn Monitor) -> Result<()> {
+    fn prepare(
+        &mut self,
+        source: &mut dyn Source,
+        params: &Params,
+        start: Option<&Model>,
+        monitor: &mut dyn Monitor,
+    ) -> Result<()> {
         if self.columns.is_kept() && self.columns.tally.rows == 0 {
             source.pass(Order::AsGiven, &mut |examples, rows| self.survey(examples, rows, monitor))?;
             self.columns.sort_seen();
@@ -82,10 +91,23 @@ impl Trainer {
             self.start_from(model, source.rows() as f64)?;
         }
         if self.columns.is_kept() {
-            let rows = if params.loss.has_own_units() || params.task == crate::Task::Regression { CALIBRATION_ROWS } else { 1 };
-            source.sample(rows, &mut |examples, rows| self.calibrate(params, examples, rows, start.is_none()))?;
+            let rows = if params.loss.has_own_units() || params.task == crate::Task::Regression {
+                CALIBRATION_ROWS
+            } else {
+                1
+            };
+            source.sample(rows, &mut |examples, rows| {
+                self.calibrate(params, examples, rows, start.is_none())
+            })?;
         }
-        let outlook = Outlook { rows: source.rows(), numbered_rows: source.numbered_rows(), warm: start.is_some(), shared: false };
-        self.units.iter_mut().try_for_each(|Unit { rule, bank }| rule.start_fit(bank, &self.columns, &outlook))
+        let outlook = Outlook {
+            rows: source.rows(),
+            numbered_rows: source.numbered_rows(),
+            warm: start.is_some(),
+            shared: false,
+        };
+        self.units
+            .iter_mut()
+            .try_for_each(|Unit { rule, bank }| rule.start_fit(bank, &self.columns, &outlook))
     }
 }

@@ -37,7 +37,9 @@ fn gather(columns: &Columns, source: &mut dyn Source, chosen: &[u32], most: usiz
                     sample.push(if row.span.is_sparse() { 0.0 } else { row.values[column as usize] });
                 }
                 for (column, &value) in row.span.listed.unwrap_or_default().iter().zip(row.values) {
-                    if let Some(last) = chosen.binary_search(column).ok().and_then(|index| samples[index].last_mut()) {
+                    if let Some(last) =
+                        chosen.binary_search(column).ok().and_then(|index| samples[index].last_mut())
+                    {
                         *last = value;
                     }
                 }
@@ -55,15 +57,27 @@ fn median(values: &mut [f64]) -> f64 {
 /// Gives a column whose moment comes from a few huge values the centre and the moment of the rest. A loss that
 /// flattens out stops hearing from those rows, and steps sized for them would never move the weight.
 fn discount_outliers(columns: &mut Columns, source: &mut dyn Source) -> Result<()> {
-    let common: Vec<u32> = columns.span().columns().filter(|&column| columns.frequency(column) > 0.2).map(|c| c as u32).collect();
+    let common: Vec<u32> = columns
+        .span()
+        .columns()
+        .filter(|&column| columns.frequency(column) > 0.2)
+        .map(|c| c as u32)
+        .collect();
     for (mut sample, &column) in gather(columns, source, &common, ROWS_FOR_BULK)?.into_iter().zip(&common) {
         let (column, weight) = (column as usize, columns.mean_weight());
         let near = NARROW_BULK * (columns.moment(column) / weight).sqrt();
         let gaps = || sample.windows(2).map(|pair| (pair[1] - pair[0]).abs());
-        let (narrow, wide) = (gaps().filter(|&gap| 0.0 < gap && gap < near).count(), gaps().filter(|&gap| gap >= near).count());
+        let (narrow, wide) = (
+            gaps().filter(|&gap| 0.0 < gap && gap < near).count(),
+            gaps().filter(|&gap| gap >= near).count(),
+        );
         if narrow > wide.max(3) {
             let spread = 3.0 * median(&mut gaps().filter(|&gap| gap > 0.0).collect::<Vec<_>>());
-            columns.restate(column, median(&mut sample), f64::max(weight * spread * spread, 1e-30 * columns.moment(column)));
+            columns.restate(
+                column,
+                median(&mut sample),
+                f64::max(weight * spread * spread, 1e-30 * columns.moment(column)),
+            );
         }
     }
     columns.list_centred();
@@ -72,7 +86,11 @@ fn discount_outliers(columns: &mut Columns, source: &mut dyn Source) -> Result<(
 
 /// Rotates the centred columns of the largest variance, if some of them are nearly collinear.
 fn rotate_collinear(columns: &mut Columns, source: &mut dyn Source, ridge: f64) -> Result<()> {
-    let mut chosen = if columns.tally.dense { (0..columns.width as u32).collect() } else { columns.centres().columns.to_vec() };
+    let mut chosen = if columns.tally.dense {
+        (0..columns.width as u32).collect()
+    } else {
+        columns.centres().columns.to_vec()
+    };
     chosen.sort_by(|&a, &b| columns.moment(b as usize).total_cmp(&columns.moment(a as usize)));
     chosen.truncate(MOST_ROTATED.min(source.rows() / 3));
     chosen.sort_unstable();
@@ -89,8 +107,15 @@ fn rotate_collinear(columns: &mut Columns, source: &mut dyn Source, ridge: f64) 
     let (chosen, samples): (Vec<u32>, Vec<_>) = chosen.into_iter().zip(samples).filter(is_shown).unzip();
     if rotation::is_needed(&samples, 0.01 * ridge / columns.mean_weight()) {
         let centred = columns.centres().columns;
-        let position = |&column: &u32| if columns.tally.dense { column as usize } else { centred.partition_point(|&other| other < column) };
-        let (rotation, variances) = Rotation::new(chosen.clone(), chosen.iter().map(position).collect(), samples);
+        let position = |&column: &u32| {
+            if columns.tally.dense {
+                column as usize
+            } else {
+                centred.partition_point(|&other| other < column)
+            }
+        };
+        let (rotation, variances) =
+            Rotation::new(chosen.clone(), chosen.iter().map(position).collect(), samples);
         columns.rotate(rotation, &variances);
     }
     Ok(())

@@ -47,19 +47,32 @@ impl Trainer {
     }
 
     /// Adds models that start at zero. Each single model is a bank of its own, since outputs differ in units.
-    pub fn add_models(&mut self, params: &Params, schedule: Schedule, outputs: Outputs, shape: Shape) -> Result<()> {
+    pub fn add_models(
+        &mut self,
+        params: &Params,
+        schedule: Schedule,
+        outputs: Outputs,
+        shape: Shape,
+    ) -> Result<()> {
         let grids: Vec<Grid> = shape.grids().collect();
         let per_bank = if shape.layout == Layout::Single { 1 } else { grids.len() };
         grids.chunks(per_bank).try_for_each(|grids| self.add_bank(params, schedule, outputs, grids))
     }
 
-    pub fn add_bank(&mut self, params: &Params, schedule: Schedule, outputs: Outputs, grids: &[Grid]) -> Result<()> {
+    pub fn add_bank(
+        &mut self,
+        params: &Params,
+        schedule: Schedule,
+        outputs: Outputs,
+        grids: &[Grid],
+    ) -> Result<()> {
         let rule = rules::choose(params, schedule);
         let cells = grids.iter().map(|grid| grid.cells() as u128).sum::<u128>() * rule.planes() as u128;
         if cells > 1 << 24 {
             reserve(cells)?;
         }
-        let panels = grids.iter().map(|&grid| Panel::new(grid, rule.planes(), |model| model % outputs.models()));
+        let panels =
+            grids.iter().map(|&grid| Panel::new(grid, rule.planes(), |model| model % outputs.models()));
         let bank = Bank::new(panels.collect::<Result<_>>()?, self.columns.is_kept())?;
         self.units.push(Unit { rule, bank });
         Ok(())

@@ -46,20 +46,29 @@ pub fn shuffle<T>(generator: &mut Generator, items: &mut [T]) {
 }
 
 /// Moves a random `fraction` of each class out of `rows`, and returns it. Both keep their order.
-pub fn hold_out(generator: &mut Generator, data: &Dataset, rows: &mut Vec<u32>, fraction: f64) -> Result<Vec<u32>> {
+pub fn hold_out(
+    generator: &mut Generator,
+    data: &Dataset,
+    rows: &mut Vec<u32>,
+    fraction: f64,
+) -> Result<Vec<u32>> {
     let mut left = vec![0; data.classes()];
     rows.iter().for_each(|&row| left[data.class(row as usize)] += 1);
     // Rounding up the running total, not each class, keeps the overall share; every class keeps a training row.
     let (mut seen, mut taken) = (0, 0);
     let quota = |&count: &usize| {
         seen += count;
-        let quota = ((seen as f64 * fraction).ceil() as usize).saturating_sub(taken).min(count.saturating_sub(1));
+        let quota =
+            ((seen as f64 * fraction).ceil() as usize).saturating_sub(taken).min(count.saturating_sub(1));
         taken += quota;
         quota
     };
     let mut wanted: Vec<usize> = left.iter().map(quota).collect();
     if taken == 0 {
-        return Err(Error::Data(format!("early_stopping cannot hold out any of {} rows: turn it off", rows.len())));
+        return Err(Error::Data(format!(
+            "early_stopping cannot hold out any of {} rows: turn it off",
+            rows.len()
+        )));
     }
     let mut held = Vec::with_capacity(taken);
     rows.retain(|&row| {
@@ -83,7 +92,7 @@ mod tests {
     fn a_seed_gives_the_same_order_in_every_release() {
         let mut rows = [0, 1, 2, 3, 4, 5, 6, 7];
         shuffle(&mut seeded(0), &mut rows);
-        assert_eq!(rows, [0; 8]);
+        assert_eq!(rows, [5, 3, 4, 1, 0, 6, 7, 2]);
     }
 
     #[test]

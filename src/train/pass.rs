@@ -81,6 +81,11 @@ impl Trainer {
         Ok(())
     }
 
+    /// Whether `rows` rows of `x` are over before a monitor would hear of them.
+    pub fn is_brief(&self, x: &Matrix, rows: usize) -> bool {
+        rows * self.work_per_row(x) <= SLICE_WORK / 16
+    }
+
     fn work_per_row(&self, x: &Matrix) -> usize {
         // A scattered weight may cost a cache miss, and a dense one an eighth of an instruction.
         let entries = x.row_length() + if x.is_sparse() { self.columns.centres().columns.len() } else { 0 };
@@ -97,7 +102,12 @@ impl Trainer {
             return;
         };
         self.round_end = self.clock + length.max(1);
-        let shifts = if online && self.columns.is_kept() { self.columns.recentre() } else { Vec::new() };
+        let shifts = if online && self.columns.is_kept() {
+            self.columns.sort_seen();
+            self.columns.recentre()
+        } else {
+            Vec::new()
+        };
         let round = Round { start: self.clock, end: self.round_end, shifts: &shifts, online };
         for Unit { rule, bank } in self.units.iter_mut().filter(|unit| unit.bank.is_live()) {
             rule.start_round(bank, &self.columns, &round);
@@ -105,7 +115,14 @@ impl Trainer {
     }
 
     /// Visits the first `count` of `rows`. Each thread goes through all of them for its own panels.
-    fn visit_known_rows(&mut self, examples: Examples, rows: Rows, count: usize, threads: usize, may_tile: bool) -> Result<()> {
+    fn visit_known_rows(
+        &mut self,
+        examples: Examples,
+        rows: Rows,
+        count: usize,
+        threads: usize,
+        may_tile: bool,
+    ) -> Result<()> {
         let (columns, clock) = (&self.columns, self.clock);
         in_parallel(&mut share_out(&mut self.units, threads), |jobs| {
             let (mut batch, mut scratch, mut done) = (Batch::default(), Scratch::default(), 0);
@@ -114,7 +131,11 @@ impl Trainer {
                 batch.stage(examples, rows.skip(done), count - done, columns.centres())?;
                 for Job { rule, pace, panels } in &mut *jobs {
                     let (positions, shared) = (0..batch.block.len(), Shared { pace, columns });
-                    rule.train(panels, Visit { batch: &batch, positions, clock: clock + done as u64, shared, may_tile }, &mut scratch)?;
+                    rule.train(
+                        panels,
+                        Visit { batch: &batch, positions, clock: clock + done as u64, shared, may_tile },
+                        &mut scratch,
+                    )?;
                 }
                 done += batch.block.len();
             }
@@ -135,7 +156,11 @@ impl Trainer {
                     let positions = from..rule.admit(bank, batch, from);
                     from = positions.end;
                     let shared = Shared { pace: &bank.pace, columns };
-                    rule.train(&mut bank.panels, Visit { batch, positions, clock, shared, may_tile: false }, scratch)?;
+                    rule.train(
+                        &mut bank.panels,
+                        Visit { batch, positions, clock, shared, may_tile: false },
+                        scratch,
+                    )?;
                 }
             }
             done += batch.block.len();

@@ -37,7 +37,8 @@ impl Source for InMemory<'_> {
             Order::AsGiven => {}
             Order::Shuffled(generator) => shuffle(generator, &mut self.rows),
             Order::Drawn(generator) => {
-                let drawn: Vec<u32> = self.rows.iter().map(|_| self.rows[below(generator, self.rows.len())]).collect();
+                let drawn: Vec<u32> =
+                    self.rows.iter().map(|_| self.rows[below(generator, self.rows.len())]).collect();
                 return visit(self.examples, Rows::Listed(&drawn));
             }
         }

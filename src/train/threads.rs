@@ -20,7 +20,8 @@ fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
         _ => {}
     }
     if slot.is_none() {
-        let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("schuss-{index}"));
+        let builder =
+            ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("schuss-{index}"));
         *slot = Some((process, Arc::new(builder.build().ok()?)));
     }
     slot.as_ref().map(|(_, pool)| Arc::clone(pool))

@@ -14,7 +14,8 @@ pub struct Undo {
     registers: Vec<(Registers, Standing)>,
     dials: Vec<Dial>,
     tally: Tally,
-    seen: usize,
+    /// How many columns had been seen, and their order if a round may sort them.
+    seen: (usize, Option<Vec<u32>>),
     clock: u64,
     round_end: u64,
 }
@@ -23,17 +24,24 @@ impl Undo {
     /// Saves what `rows` steps on `x` can change.
     pub fn before(trainer: &mut Trainer, x: &Matrix, rows: usize) -> Result<Self> {
         let columns = trainer.footprint(x, rows);
-        let length = |(array, grid): (&mut [f64], Grid)| columns.as_ref().map_or(array.len(), |list| list.len() * grid.models);
+        let length = |(array, grid): (&mut [f64], Grid)| {
+            columns.as_ref().map_or(array.len(), |list| list.len() * grid.models)
+        };
         let mut values = Buffer::zeros(trainer.arrays().map(length).sum())?;
         let mut rest = &mut *values;
-        trainer.for_each_run(columns.as_deref(), |run| copy(run, rest.split_off_mut(..run.len()).unwrap_or_default()));
+        trainer.for_each_run(columns.as_deref(), |run| {
+            copy(run, rest.split_off_mut(..run.len()).unwrap_or_default())
+        });
         Ok(Self {
             columns,
             values,
             registers: trainer.panels().map(|panel| (panel.registers, panel.standing)).collect(),
             dials: trainer.units.iter().map(|unit| unit.bank.pace.dial).collect(),
             tally: trainer.columns.tally,
-            seen: trainer.columns.seen.len(),
+            seen: (
+                trainer.columns.seen.len(),
+                trainer.starts_round(rows).then(|| trainer.columns.seen.clone()),
+            ),
             clock: trainer.clock,
             round_end: trainer.round_end,
         })
@@ -41,7 +49,8 @@ impl Undo {
 
     /// Whether all that the batch could change is still finite.
     pub fn left_finite(&self, trainer: &mut Trainer) -> bool {
-        let all_finite = |values: &[f64]| values.iter().fold(true, |finite, value| finite & value.is_finite());
+        let all_finite =
+            |values: &[f64]| values.iter().fold(true, |finite, value| finite & value.is_finite());
         let mut finite = trainer.panels().all(|panel| all_finite(&panel.registers.intercept));
         trainer.for_each_run(self.columns.as_deref(), |run| finite &= all_finite(run));
         finite
@@ -49,11 +58,19 @@ impl Undo {
 
     pub fn restore(self, trainer: &mut Trainer) {
         let mut rest = &*self.values;
-        trainer.for_each_run(self.columns.as_deref(), |run| copy(rest.split_off(..run.len()).unwrap_or_default(), run));
-        trainer.panels_mut().zip(self.registers).for_each(|(panel, saved)| (panel.registers, panel.standing) = saved);
+        trainer.for_each_run(self.columns.as_deref(), |run| {
+            copy(rest.split_off(..run.len()).unwrap_or_default(), run)
+        });
+        trainer
+            .panels_mut()
+            .zip(self.registers)
+            .for_each(|(panel, saved)| (panel.registers, panel.standing) = saved);
         trainer.units.iter_mut().zip(self.dials).for_each(|(unit, dial)| unit.bank.pace.dial = dial);
         (trainer.clock, trainer.round_end, trainer.columns.tally) = (self.clock, self.round_end, self.tally);
-        trainer.columns.seen.truncate(self.seen);
+        match self.seen {
+            (_, Some(seen)) => trainer.columns.seen = seen,
+            (count, None) => trainer.columns.seen.truncate(count),
+        }
         trainer.columns.list_centred();
     }
 }
@@ -68,15 +85,25 @@ fn copy(source: &[f64], target: &mut [f64]) {
 }
 
 impl Trainer {
+    fn starts_round(&self, rows: usize) -> bool {
+        self.clock + rows as u64 > self.round_end
+    }
+
     /// The columns that `rows` steps on `x` can change, with repeats; `None` if that is about all of them.
     fn footprint(&self, x: &Matrix, rows: usize) -> Option<Vec<u32>> {
-        let touches_all = |unit: &super::Unit| unit.bank.panels.iter().any(|panel| unit.rule.may_touch_all(panel, self.clock, rows));
-        if x.stored() > x.columns() / LANES || self.columns.tally.dense || self.units.iter().any(touches_all) {
+        let touches_all = |unit: &super::Unit| {
+            unit.bank.panels.iter().any(|panel| unit.rule.may_touch_all(panel, self.clock, rows))
+        };
+        if x.stored() > x.columns() / LANES || self.columns.tally.dense || self.units.iter().any(touches_all)
+        {
             return None;
         }
         let mut columns = x.stored_columns()?;
-        let starts_round = self.clock + rows as u64 > self.round_end;
-        columns.extend_from_slice(if starts_round { &self.columns.seen } else { self.columns.centres().columns });
+        columns.extend_from_slice(if self.starts_round(rows) {
+            &self.columns.seen
+        } else {
+            self.columns.centres().columns
+        });
         (columns.len() < x.columns() / 2).then_some(columns)
     }
 
@@ -91,7 +118,10 @@ impl Trainer {
             planes.chain(bank.pace.columns.iter_mut().map(move |array| (array, plain)))
         });
         let of_columns = self.columns.planes.iter_mut().map(move |array| (array, plain));
-        of_banks.chain(of_columns).filter(|(array, _)| !array.is_empty()).map(|(array, grid)| (&mut **array, grid))
+        of_banks
+            .chain(of_columns)
+            .filter(|(array, _)| !array.is_empty())
+            .map(|(array, grid)| (&mut **array, grid))
     }
 
     /// Visits the values of `columns`, or of all columns, in runs that lie together.
@@ -101,9 +131,12 @@ impl Trainer {
                 visit(array);
                 continue;
             };
-            let (runs, length) = if grid.layout == Layout::Interleaved { (1, grid.models) } else { (grid.models, 1) };
+            let (runs, length) =
+                if grid.layout == Layout::Interleaved { (1, grid.models) } else { (grid.models, 1) };
             for lane in 0..runs {
-                columns.iter().for_each(|&column| visit(&mut array[grid.cell(lane, column as usize)..][..length]));
+                columns
+                    .iter()
+                    .for_each(|&column| visit(&mut array[grid.cell(lane, column as usize)..][..length]));
             }
         }
     }

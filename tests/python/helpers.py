@@ -2,9 +2,8 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import linprog, minimize
-
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
+from scipy.optimize import linprog, minimize
 
 CLASS_LOSSES = ["hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron"]
 VALUE_LOSSES = ["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"]
@@ -44,7 +43,9 @@ def loss_and_slope(name, y, p, epsilon=0.1):
         case "squared_error":
             return d**2 / 2, d
         case "huber":
-            return np.where(abs(d) <= epsilon, d**2 / 2, epsilon * (abs(d) - epsilon / 2)), np.clip(d, -epsilon, epsilon)
+            return np.where(abs(d) <= epsilon, d**2 / 2, epsilon * (abs(d) - epsilon / 2)), np.clip(
+                d, -epsilon, epsilon
+            )
         case "epsilon_insensitive":
             return excess, np.sign(d) * (excess > 0)
         case "squared_epsilon_insensitive":
@@ -73,7 +74,10 @@ def optimum(model, X, y, weights=1.0):
     X, y = X.toarray() if sp.issparse(X) else X, signed(model, y)
     centre = X.mean(axis=0) * model.fit_intercept
     unit = np.std(y) if isinstance(model, SGDRegressor) else 1.0
-    Z, alpha = np.c_[X - centre, np.ones(len(X)) * model.fit_intercept], model.alpha * (model.penalty is not None)
+    Z, alpha = (
+        np.c_[X - centre, np.ones(len(X)) * model.fit_intercept],
+        model.alpha * (model.penalty is not None),
+    )
     ridge = np.r_[np.full(X.shape[1], alpha), 0]
     bend = 1.0 if "squared" in model.loss else 1 / unit
     stacked = np.r_[Z * np.sqrt(bend / len(Z)), np.diag(np.sqrt(ridge + 1e-300))]
@@ -85,12 +89,18 @@ def optimum(model, X, y, weights=1.0):
         p, w = whitened @ v, basis @ v
         # A kink is rounded off by averaging over a few shifted scores, less and less.
         shifts = width * np.linspace(-1, 1, 9)[:, None]
-        losses, slopes = (part.mean(axis=0) for part in loss_and_slope(model.loss, y, p + shifts, model.epsilon))
-        return np.mean(weights * losses) + ridge @ w**2 / 2, whitened.T @ (weights * slopes) / len(Z) + basis.T @ (ridge * w)
+        losses, slopes = (
+            part.mean(axis=0) for part in loss_and_slope(model.loss, y, p + shifts, model.epsilon)
+        )
+        return np.mean(weights * losses) + ridge @ w**2 / 2, whitened.T @ (weights * slopes) / len(
+            Z
+        ) + basis.T @ (ridge * w)
 
     v = np.linalg.lstsq(whitened, y, rcond=None)[0]
     for width in (0.3 * unit, 0.03 * unit, 0.0):
-        v = minimize(smoothed, v, (width,), jac=True, method="L-BFGS-B", options={"ftol": 1e-13, "gtol": 1e-12}).x
+        v = minimize(
+            smoothed, v, (width,), jac=True, method="L-BFGS-B", options={"ftol": 1e-13, "gtol": 1e-12}
+        ).x
     w = basis @ v
     return objective(model, X, y, weights, at=(w[:-1], w[-1] - centre @ w[:-1]))
 
@@ -103,7 +113,9 @@ def best_pinball(X, y, quantile):
 
 def state(model):
     """Return what a fitted model predicts with, as one array."""
-    return np.r_[model.coef_.ravel(), model.offset_ if isinstance(model, SGDOneClassSVM) else model.intercept_]
+    return np.r_[
+        model.coef_.ravel(), model.offset_ if isinstance(model, SGDOneClassSVM) else model.intercept_
+    ]
 
 
 def feed(model, X, y, size, weights=None):

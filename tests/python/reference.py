@@ -4,7 +4,21 @@ import numpy as np
 from helpers import l1_share, loss_and_slope
 
 
-def textbook(X, y, weights, *, loss, learning_rate, penalty="l2", alpha=1e-4, eta0=0.01, power_t=0.5, average=False, epochs=3, sparse=False):
+def textbook(
+    X,
+    y,
+    weights,
+    *,
+    loss,
+    learning_rate,
+    penalty="l2",
+    alpha=1e-4,
+    eta0=0.01,
+    power_t=0.5,
+    average=False,
+    epochs=3,
+    sparse=False,
+):
     """Return the weights and the intercept, and each epoch's objective."""
     r, alpha = l1_share(penalty), alpha * (penalty is not None)
     w, b, t = np.zeros(X.shape[1]), 0.0, 0
@@ -63,7 +77,9 @@ def ftrl(X, y, *, loss, eta0, l1=0.0, l2=0.0):
 
     def weights(t):
         lambda1, lambda2 = t * l1 * penalized, t * l2 * penalized
-        return np.where(abs(z) <= lambda1, 0, -(z - np.sign(z) * lambda1) / ((1 + np.sqrt(n)) / eta0 + lambda2))
+        return np.where(
+            abs(z) <= lambda1, 0, -(z - np.sign(z) * lambda1) / ((1 + np.sqrt(n)) / eta0 + lambda2)
+        )
 
     for t, (x, target) in enumerate(zip(X, y, strict=True)):
         w = weights(t)

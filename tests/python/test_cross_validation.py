@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LAYOUTS, assert_close, problem, state
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
-
 import schuss
+from helpers import LAYOUTS, assert_close, problem, state
 from schuss import SGDClassifier, SGDClassifierCV, SGDRegressor, SGDRegressorCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
 
 ALPHAS = [30.0, 1.0, 0.03, 1e-3]
 SMOOTH = {"loss": "log_loss", "scoring": "neg_log_loss"}
@@ -44,7 +43,10 @@ def test_weights_groups_names_threads_and_the_model_file(tmp_path):
     X, y = problem(6000, 30, classes=3)
     frame, labels = pd.DataFrame(X).add_prefix("x"), np.array(list("abc"))[y]
     extras = {"sample_weight": np.arange(6000) % 4, "groups": np.arange(6000) % 7}
-    one, two = (SGDClassifierCV(cv=GroupKFold(3), n_jobs=n_jobs, random_state=0).fit(frame, labels, **extras) for n_jobs in (1, 2))
+    one, two = (
+        SGDClassifierCV(cv=GroupKFold(3), n_jobs=n_jobs, random_state=0).fit(frame, labels, **extras)
+        for n_jobs in (1, 2)
+    )
     np.testing.assert_equal(one.cv_results_, two.cv_results_)
     assert one.best_score_ == pytest.approx(one.score(frame, labels), abs=0.02)
     one.save(tmp_path / "model")
@@ -54,7 +56,9 @@ def test_weights_groups_names_threads_and_the_model_file(tmp_path):
     assert not hasattr(loaded, "partial_fit")
 
 
-@pytest.mark.parametrize(("alphas", "columns", "message"), [([], 1, "alphas"), ([1, -1], 1, "alpha=-1"), ([1], 2, "GridSearchCV")])
+@pytest.mark.parametrize(
+    ("alphas", "columns", "message"), [([], 1, "alphas"), ([1, -1], 1, "alpha=-1"), ([1], 2, "GridSearchCV")]
+)
 def test_bad_requests_are_refused(alphas, columns, message):
     X = problem()[0]
     with pytest.raises(ValueError, match=message):

@@ -5,12 +5,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import schuss
+import schuss.dask
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from helpers import assert_close, problem, state
-
-import schuss
-import schuss.dask
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 
 pytestmark = pytest.mark.filterwarnings("error:Maximum number")
@@ -19,7 +18,12 @@ pytestmark = pytest.mark.filterwarnings("error:Maximum number")
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(
+            **options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        ) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -44,14 +48,20 @@ def test_scores_as_one_machine_does(client, model, classes, in_order, sparse):
     weights = np.arange(len(y)) % 3 * 1.0
     blocks = da.from_array(X, chunks=((3000, 0, 1000, 2500, 1500), 4))
     blocks = blocks.map_blocks(sp.csr_matrix) if sparse else blocks
-    found = schuss.dask.fit(model.set_params(random_state=0), blocks, da.from_array(y, chunks=999), weights).score(X, y)
+    found = schuss.dask.fit(
+        model.set_params(random_state=0), blocks, da.from_array(y, chunks=999), weights
+    ).score(X, y)
     assert model.partial_fit(X[:1], y[:1]).score(X, y) == pytest.approx(found, abs=0.005)
     assert found == pytest.approx(model.fit(X, y, sample_weight=weights).score(X, y), abs=0.01)
 
 
 def test_one_class(client):
     X = np.abs(problem(8000)[0]) * 50
-    model = schuss.dask.fit(SGDOneClassSVM(0.2, random_state=0), da.from_array(X, chunks=(2000, -1)), sample_weight=np.full(8000, 9))
+    model = schuss.dask.fit(
+        SGDOneClassSVM(0.2, random_state=0),
+        da.from_array(X, chunks=(2000, -1)),
+        sample_weight=np.full(8000, 9),
+    )
     assert (model.predict(X) == SGDOneClassSVM(0.2, random_state=0).fit_predict(X)).mean() > 0.98
 
 
@@ -64,7 +74,9 @@ def test_frames_and_lazy_prediction(client):
     for method in ("predict", "predict_proba"):
         lazy = schuss.dask.predict(model, parts.drop(columns="label"), method)
         assert lazy.numblocks[0] == 3
-        assert pd.DataFrame(lazy.compute()).values.ravel().tolist() == pytest.approx(getattr(model, method)(frame.iloc[:, :-1]).ravel().tolist())
+        assert pd.DataFrame(lazy.compute()).values.ravel().tolist() == pytest.approx(
+            getattr(model, method)(frame.iloc[:, :-1]).ravel().tolist()
+        )
     plain = SGDRegressor().fit(X, y)
     assert_close(schuss.dask.predict(plain, da.from_array(X, chunks=(3000, 4))).compute(), plain.predict(X))
 
@@ -86,7 +98,14 @@ def test_a_worker_that_dies_changes_nothing(client, monkeypatch):
     assert set(client.nthreads()) != workers
 
 
-@pytest.mark.parametrize(("params", "message"), [({"eta0": 0.1}, "textbook"), ({"early_stopping": True}, "early_stopping"), ({"warm_start": True}, "warm_start")])
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"eta0": 0.1}, "textbook"),
+        ({"early_stopping": True}, "early_stopping"),
+        ({"warm_start": True}, "warm_start"),
+    ],
+)
 def test_what_shards_cannot_do_is_refused(client, params, message):
     X, y = problem()
     with pytest.raises(ValueError, match=message):
@@ -95,7 +114,10 @@ def test_what_shards_cannot_do_is_refused(client, params, message):
 
 def test_merge_averages_by_rows():
     X, y = problem(4000, classes=3)
-    parts = [SGDClassifier(random_state=0).partial_fit(X[rows], y[rows]) for rows in (slice(1000), slice(1000, None))]
+    parts = [
+        SGDClassifier(random_state=0).partial_fit(X[rows], y[rows])
+        for rows in (slice(1000), slice(1000, None))
+    ]
     merged = schuss.merge(parts)
     assert_close(state(merged), (state(parts[0]) + 3 * state(parts[1])) / 4)
     assert_close(state(schuss.merge(parts, [1, 0])), state(parts[0]))

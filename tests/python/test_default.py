@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers import LAYOUTS, VALUE_LOSSES, assert_close, feed, objective, optimum, problem
+from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 from sklearn import datasets
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
@@ -16,10 +17,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import OneClassSVM
 
-from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
-
 KINDS = ["plain", "scales", "timestamps", "redundant", "correlated", "heavy", "few rows", "counts", "mixed"]
-SMOOTH = ["log_loss", "modified_huber", "squared_hinge", "squared_error", "huber", "squared_epsilon_insensitive"]
+SMOOTH = [
+    "log_loss",
+    "modified_huber",
+    "squared_hinge",
+    "squared_error",
+    "huber",
+    "squared_epsilon_insensitive",
+]
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
 
 
@@ -60,7 +66,9 @@ def assert_near_optimum(model, X, y, weights=None):
         model.fit(X, y, sample_weight=weights)
     assert model.learning_rate_ == "scale_free"
     factor = 1.0 if weights is None else weights
-    assert objective(model, X, y, factor) <= optimum(model, X, y, factor) * (1.02 if model.loss in SMOOTH else 1.05)
+    assert objective(model, X, y, factor) <= optimum(model, X, y, factor) * (
+        1.02 if model.loss in SMOOTH else 1.05
+    )
 
 
 @layouts
@@ -86,17 +94,23 @@ def test_reaches_the_optimum_of_many_rows_in_few_epochs(kind, loss):
 def test_options_reach_the_optimum(layout, kind, loss, option):
     X, y = awkward(kind, loss == "hinge", seed=1)
     X = LAYOUTS[layout](X)
-    model = make(loss, fit_intercept=option != "no intercept", penalty=None if option == "no penalty" else "l2")
+    model = make(
+        loss, fit_intercept=option != "no intercept", penalty=None if option == "no penalty" else "l2"
+    )
     if option == "warm":
         model.set_params(warm_start=True).fit(X[::3], y[::-1][::3])
-    assert_near_optimum(model, X, y, 1000 * np.random.default_rng(0).exponential(size=len(y)) if option == "weights" else None)
+    assert_near_optimum(
+        model, X, y, 1000 * np.random.default_rng(0).exponential(size=len(y)) if option == "weights" else None
+    )
 
 
 @pytest.mark.parametrize("spread", [0, 2])
 def test_more_columns_than_rows(spread):
     X, y = problem(80, 400, classes=0)
     X = X * np.logspace(-spread, spread, 400)
-    assert_close(SGDRegressor(random_state=0).fit(X, y).coef_, Ridge(80 * 1e-4, solver="svd").fit(X, y).coef_, 0.02)
+    assert_close(
+        SGDRegressor(random_state=0).fit(X, y).coef_, Ridge(80 * 1e-4, solver="svd").fit(X, y).coef_, 0.02
+    )
 
 
 @pytest.mark.parametrize("loss", ["hinge", "log_loss"])
@@ -110,7 +124,9 @@ def test_one_percent_positives(loss):
 def test_bundled_sets_score_as_an_exact_solver_does(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     exact = OneVsRestClassifier(LogisticRegression(C=1 / (0.8 * len(y) * 1e-4), solver="newton-cholesky"))
-    assert cross_val_score(make("log_loss"), X, y).mean() >= cross_val_score(exact, X, y).mean() - 0.01 - 1 / len(y)
+    assert cross_val_score(make("log_loss"), X, y).mean() >= cross_val_score(
+        exact, X, y
+    ).mean() - 0.01 - 1 / len(y)
 
 
 def test_perceptron_is_accurate():
@@ -121,7 +137,10 @@ def test_perceptron_is_accurate():
 def test_probabilities_are_those_of_the_exact_solver():
     X, y = problem(4000, 30)
     exact = LogisticRegression(C=1 / (2000 * 1e-4)).fit(X[:2000], y[:2000])
-    losses = [log_loss(y[2000:], model.predict_proba(X[2000:])) for model in (make("log_loss").fit(X[:2000], y[:2000]), exact)]
+    losses = [
+        log_loss(y[2000:], model.predict_proba(X[2000:]))
+        for model in (make("log_loss").fit(X[:2000], y[:2000]), exact)
+    ]
     assert losses[0] == pytest.approx(losses[1], rel=0.005)
 
 
@@ -131,7 +150,9 @@ def test_probabilities_are_those_of_the_exact_solver():
 def test_l1_finds_the_support_of_the_lasso(layout, l1_ratio, rows, columns):
     X = problem(rows, columns)[0] * np.geomspace(0.3, 3, columns)
     y = X[:, ::10][:, :6].sum(axis=1) + np.random.default_rng(1).normal(size=rows)
-    model = SGDRegressor(penalty="elasticnet", l1_ratio=l1_ratio, alpha=0.2, random_state=0).fit(LAYOUTS[layout](X), y)
+    model = SGDRegressor(penalty="elasticnet", l1_ratio=l1_ratio, alpha=0.2, random_state=0).fit(
+        LAYOUTS[layout](X), y
+    )
     exact = ElasticNet(0.2, l1_ratio=l1_ratio, tol=1e-10, max_iter=10_000).fit(X, y)
     assert ((model.coef_ != 0) != (exact.coef_ != 0)).sum() <= 1 + 0.05 * (exact.coef_ != 0).sum()
     assert objective(model, X, y) <= 1.005 * objective(model, X, y, at=(exact.coef_, exact.intercept_))
@@ -178,7 +199,11 @@ def test_one_class_flags_nu_and_finds_the_svm(layout, nu, unit):
     X = np.abs(awkward("counts", False, 600)[0] + problem(600)[0]) * np.geomspace(1, 30, 12)
     model = SGDOneClassSVM(nu, random_state=0).fit(LAYOUTS[layout](X * unit))
     assert (model.predict(X * unit) == -1).mean() == pytest.approx(nu, abs=1e-9)
-    exact = OneClassSVM(kernel="linear", nu=nu, tol=1e-6).fit(X).coef_[0] / (nu * len(X)) if nu < 1 else X.mean(axis=0)
+    exact = (
+        OneClassSVM(kernel="linear", nu=nu, tol=1e-6).fit(X).coef_[0] / (nu * len(X))
+        if nu < 1
+        else X.mean(axis=0)
+    )
 
     def cost(w):
         """The objective with the best offset for these weights."""
@@ -197,8 +222,13 @@ def test_one_class_after_nystroem_matches_the_kernel_svm():
     rng = np.random.default_rng(0)
     X = np.r_[rng.normal(-2, 0.5, (500, 2)), rng.normal(2, 0.7, (500, 2)), rng.uniform(-5, 5, (60, 2))]
     inlier = np.arange(len(X)) < 1000
-    ours = make_pipeline(Nystroem(gamma=0.5, n_components=300, random_state=0), SGDOneClassSVM(0.1, random_state=0))
-    aucs = [roc_auc_score(inlier, model.fit(X).decision_function(X)) for model in (ours, OneClassSVM(gamma=0.5, nu=0.1))]
+    ours = make_pipeline(
+        Nystroem(gamma=0.5, n_components=300, random_state=0), SGDOneClassSVM(0.1, random_state=0)
+    )
+    aucs = [
+        roc_auc_score(inlier, model.fit(X).decision_function(X))
+        for model in (ours, OneClassSVM(gamma=0.5, nu=0.1))
+    ]
     assert aucs[0] == pytest.approx(aucs[1], abs=0.01)
 
 
@@ -233,7 +263,9 @@ def test_a_column_that_wakes_up_late_does_no_harm(layout, loss, before):
 
 def test_a_one_class_stream_flags_about_nu():
     X = np.abs(problem(20_000)[0]) * np.geomspace(1, 1000, 12)
-    assert (feed(SGDOneClassSVM(0.1, random_state=0), X, X, 32).predict(X) == -1).mean() == pytest.approx(0.1, abs=0.02)
+    assert (feed(SGDOneClassSVM(0.1, random_state=0), X, X, 32).predict(X) == -1).mean() == pytest.approx(
+        0.1, abs=0.02
+    )
 
 
 def test_a_stream_goes_on_from_fit_without_a_jolt():
@@ -247,8 +279,13 @@ def test_sparse_text_reaches_the_optimum():
     rng = np.random.default_rng(0)
     counts = sp.csr_array(rng.poisson(20 / np.arange(1, 3001), (2000, 3000)) * 1.0)
     y = (counts @ rng.normal(size=3000) + 10 * rng.normal(size=2000) > 0) * 1
-    model, exact = make("log_loss", alpha=1e-2).fit(counts, y), LogisticRegression(C=1 / 20, tol=1e-8, max_iter=2000).fit(counts, y)
-    assert objective(model, counts, y) <= 1.02 * objective(model, counts, y, at=(exact.coef_[0], exact.intercept_[0]))
+    model, exact = (
+        make("log_loss", alpha=1e-2).fit(counts, y),
+        LogisticRegression(C=1 / 20, tol=1e-8, max_iter=2000).fit(counts, y),
+    )
+    assert objective(model, counts, y) <= 1.02 * objective(
+        model, counts, y, at=(exact.coef_[0], exact.intercept_[0])
+    )
 
 
 @pytest.mark.filterwarnings("ignore:The penalty dominates")
@@ -268,14 +305,21 @@ def test_sentinel_values_do_not_silence_their_column(layout, loss, every):
 def test_columns_that_span_orders_of_magnitude(layout, loss):
     X = np.random.default_rng(0).lognormal(0, 3, (5000, 5))
     X, y = LAYOUTS[layout](X), X[:, 0] > X[:, 1]
-    assert make(loss).fit(X, y).score(X, y) >= LogisticRegression(C=2, solver="newton-cholesky").fit(X, y).score(X, y) - 0.01
+    assert (
+        make(loss).fit(X, y).score(X, y)
+        >= LogisticRegression(C=2, solver="newton-cholesky").fit(X, y).score(X, y) - 0.01
+    )
 
 
 @layouts
 @pytest.mark.parametrize("params", [{}, {"penalty": None}, {"solver": "saga"}, {"warm_start": True}])
 def test_a_signal_between_nearly_collinear_columns(layout, params):
     rng = np.random.default_rng(0)
-    start, duration, year = 1.7e9 + rng.uniform(0, 3e7, 3000), rng.exponential(3600, 3000), rng.uniform(1990, 2020, 3000)
+    start, duration, year = (
+        1.7e9 + rng.uniform(0, 3e7, 3000),
+        rng.exponential(3600, 3000),
+        rng.uniform(1990, 2020, 3000),
+    )
     X = np.c_[start, rng.normal(size=(3000, 80)), start + duration, year, year**2, start]
     y = duration / 3600 + (year - 2005) ** 2 / 60 + rng.normal(size=3000)
     model, rows = make("squared_error", **params), LAYOUTS[layout](X)
@@ -291,4 +335,7 @@ def test_a_small_batch_does_not_wreck_weights_from_elsewhere():
     for start in range(0, 200, 10):
         model = make("squared_error")
         model.coef_, model.intercept_ = exact.coef_, exact.intercept_
-        assert model.partial_fit(X[start : start + 10], y[start : start + 10]).score(X, y) > exact.score(X, y) - 0.01
+        assert (
+            model.partial_fit(X[start : start + 10], y[start : start + 10]).score(X, y)
+            > exact.score(X, y) - 0.01
+        )

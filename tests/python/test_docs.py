@@ -20,7 +20,10 @@ def test_every_plot_is_drawn_and_shown_in_the_manual(tmp_path):
     assert all(f"images/{name}" in (ROOT / "docs" / "examples.md").read_text() for name in pictures)
 
 
-@pytest.mark.parametrize(("name", "output"), [("demo", "diabetes"), ("stream_parquet", "accuracy (1.00|0.99)"), ("stream_text", "'food' 'sport'")])
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [("demo", "diabetes"), ("stream_parquet", "accuracy (1.00|0.99)"), ("stream_text", "'food' 'sport'")],
+)
 def test_scripts(name, output, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert re.search(output, capsys.readouterr().out)

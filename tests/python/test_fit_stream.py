@@ -9,9 +9,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from helpers import ESTIMATORS, LAYOUTS, assert_close, problem, problem_for, state
-from sklearn.datasets import dump_svmlight_file
-
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor, SvmlightFile, load_svmlight
+from sklearn.datasets import dump_svmlight_file
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # More than is trained on in memory.
@@ -19,7 +18,9 @@ MANY = 150_000
 
 
 def batches(*arrays, size=7000):
-    return (tuple(array[start : start + size] for array in arrays) for start in range(0, arrays[0].shape[0], size))
+    return (
+        tuple(array[start : start + size] for array in arrays) for start in range(0, arrays[0].shape[0], size)
+    )
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -27,15 +28,29 @@ def batches(*arrays, size=7000):
 def test_a_small_source_gives_what_fit_gives(kind, layout):
     X, y = problem_for(kind, density=0.5)
     X, weights = LAYOUTS[layout](X), np.arange(len(y)) % 3
-    assert_close(state(kind(random_state=0).fit_stream(batches(X, y, weights, size=33))), state(kind(random_state=0).fit(X, y, sample_weight=weights)))
+    assert_close(
+        state(kind(random_state=0).fit_stream(batches(X, y, weights, size=33))),
+        state(kind(random_state=0).fit(X, y, sample_weight=weights)),
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("params", [{}, {"class_weight": "balanced"}, {"class_weight": {"b": 3}, "early_stopping": True}, {"learning_rate": "adaptive"}])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"class_weight": "balanced"},
+        {"class_weight": {"b": 3}, "early_stopping": True},
+        {"learning_rate": "adaptive"},
+    ],
+)
 def test_a_large_source_sorted_by_label(layout, params):
     X, y = problem(MANY, 16, classes=3)
     order = np.argsort(-y, kind="stable")
-    X, y = LAYOUTS[layout](X[order] * (1 if "learning_rate" in params else np.geomspace(1, 1e4, 16))), np.array(list("abc"))[y[order]]
+    X, y = (
+        LAYOUTS[layout](X[order] * (1 if "learning_rate" in params else np.geomspace(1, 1e4, 16))),
+        np.array(list("abc"))[y[order]],
+    )
     streamed = SGDClassifier(random_state=0, **params).fit_stream(batches(X, y))
     assert streamed.classes_.tolist() == ["a", "b", "c"]
     assert streamed.t_ == streamed.n_iter_ * MANY + 1
@@ -45,9 +60,17 @@ def test_a_large_source_sorted_by_label(layout, params):
 def test_large_regression_one_class_and_labels():
     X, y = problem(MANY, 16, classes=0)
     X, y = np.abs(X[np.argsort(y)]) + X[np.argsort(y)] / 2, np.sort(y)
-    for model, Y in [(SGDRegressor(), np.c_[y, -y]), (SGDRegressor("poisson"), np.exp(y / 3)), (SGDClassifier(), np.c_[y > 0, y > 1])]:
-        assert model.fit_stream(batches(X, Y)).score(X, Y) == pytest.approx(model.fit(X, Y).score(X, Y), abs=0.005)
-    assert (SGDOneClassSVM(0.1).fit_stream(batches(X, y)).predict(X) == -1).mean() == pytest.approx(0.1, abs=0.005)
+    for model, Y in [
+        (SGDRegressor(), np.c_[y, -y]),
+        (SGDRegressor("poisson"), np.exp(y / 3)),
+        (SGDClassifier(), np.c_[y > 0, y > 1]),
+    ]:
+        assert model.fit_stream(batches(X, Y)).score(X, Y) == pytest.approx(
+            model.fit(X, Y).score(X, Y), abs=0.005
+        )
+    assert (SGDOneClassSVM(0.1).fit_stream(batches(X, y)).predict(X) == -1).mean() == pytest.approx(
+        0.1, abs=0.005
+    )
     with pytest.raises(ValueError, match="poisson"):
         SGDRegressor("poisson").fit_stream(batches(X, y))
 
@@ -71,10 +94,16 @@ def test_frames_mixed_layouts_and_warm_starts():
     assert SGDClassifier().fit_stream(batches(frame, y, size=50)).feature_names_in_[1] == "x1"
     with pytest.raises(ValueError, match="feature names"):
         SGDClassifier().fit_stream([(frame, y), (frame.iloc[:, ::-1], y)])
-    mixed = SGDClassifier(random_state=0).fit_stream([(X[:0], y[:0]), (X[:99], y[:99]), (sp.csr_array(X[99:]), y[99:])])
+    mixed = SGDClassifier(random_state=0).fit_stream(
+        [(X[:0], y[:0]), (X[:99], y[:99]), (sp.csr_array(X[99:]), y[99:])]
+    )
     before = state(mixed)
     assert_close(before, state(SGDClassifier(random_state=0).fit(X, y)))
-    assert_close(state(mixed.set_params(warm_start=True, learning_rate="constant", eta0=1e-12).fit_stream([(X, y)])), before, 1e-6)
+    assert_close(
+        state(mixed.set_params(warm_start=True, learning_rate="constant", eta0=1e-12).fit_stream([(X, y)])),
+        before,
+        1e-6,
+    )
 
 
 def open_files():
@@ -98,7 +127,12 @@ def test_a_failing_source_leaves_the_model_and_no_cache(tmp_path, failure):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [([], "no rows"), ("rows.txt", "SvmlightFile"), ([problem(), problem(columns=5)], "5 features"), ([problem(classes=0)], "continuous")],
+    [
+        ([], "no rows"),
+        ("rows.txt", "SvmlightFile"),
+        ([problem(), problem(columns=5)], "5 features"),
+        ([problem(classes=0)], "continuous"),
+    ],
 )
 def test_bad_sources_are_refused(source, message):
     with pytest.raises(ValueError, match=message):
@@ -106,13 +140,22 @@ def test_bad_sources_are_refused(source, message):
 
 
 def run(script):
-    prelude = "import resource, numpy as np, schuss\nX = np.random.default_rng(0).normal(size=(5000, 50))\nbatch = X, X[:, 0] > 0\n"
-    return subprocess.run([sys.executable, "-c", prelude + script], capture_output=True, text=True, check=False)
+    prelude = """
+import resource, numpy as np, schuss
+X = np.random.default_rng(0).normal(size=(5000, 50))
+batch = X, X[:, 0] > 0
+"""
+    return subprocess.run(
+        [sys.executable, "-c", prelude + script], capture_output=True, text=True, check=False
+    )
 
 
 @linux
 def test_a_full_disk_is_a_clear_error():
-    result = run("resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))\nschuss.SGDClassifier().fit_stream([batch] * 9)")
+    result = run("""
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+schuss.SGDClassifier().fit_stream([batch] * 9)
+""")
     assert "OSError" in result.stderr
     assert "Free space there, or choose another directory" in result.stderr
 

@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 from helpers import ESTIMATORS, assert_close, problem, problem_for, state
-
 from schuss import SGDClassifier, SGDRegressor
 
 X, y = problem(300, 9, classes=3, density=0.6)
@@ -18,7 +17,9 @@ schedules = pytest.mark.parametrize("schedule", ["auto", "pa1"])
 
 
 def fitted(X, y=y, schedule="auto"):
-    return SGDClassifier(learning_rate=schedule, penalty="elasticnet", max_iter=3, tol=None, random_state=0).fit(X, y)
+    return SGDClassifier(
+        learning_rate=schedule, penalty="elasticnet", max_iter=3, tol=None, random_state=0
+    ).fit(X, y)
 
 
 def unaligned(array):
@@ -43,11 +44,17 @@ def with_arrays(change, parts=("data", "indices", "indptr")):
 def rearranged(change):
     """Return the CSR matrix whose rows are `change(indices, values)` of the clean ones."""
     indices, values = zip(*(change(np.flatnonzero(row), row[row != 0]) for row in X), strict=True)
-    return sp.csr_matrix((np.concatenate(values), np.concatenate(indices), np.r_[0, np.cumsum([len(v) for v in values])]), X.shape)
+    return sp.csr_matrix(
+        (np.concatenate(values), np.concatenate(indices), np.r_[0, np.cumsum([len(v) for v in values])]),
+        X.shape,
+    )
 
 
 DENSE = {
-    **{name: lambda name=name: X.astype(name) for name in ["f2", "f4", ">f8", "g", "i1", "u1", "i8", ">u4", "O"]},
+    **{
+        name: lambda name=name: X.astype(name)
+        for name in ["f2", "f4", ">f8", "g", "i1", "u1", "i8", ">u4", "O"]
+    },
     "list": X.tolist,
     "fortran": lambda: np.asfortranarray(X),
     "strided": lambda: np.repeat(X, 2, axis=1)[:, ::2],
@@ -56,12 +63,17 @@ DENSE = {
     "read-only": lambda: read_only(X),
     "masked": lambda: np.ma.array(X),
     "pandas": lambda: pd.DataFrame(X, columns=NAMES),
-    "pandas mixed": lambda: pd.DataFrame(X, columns=NAMES).astype({"a": "Int64", "b": "category", "c": "Float32", "d": int, "e": object}),
+    "pandas mixed": lambda: pd.DataFrame(X, columns=NAMES).astype(
+        {"a": "Int64", "b": "category", "c": "Float32", "d": int, "e": object}
+    ),
     "pandas arrow": lambda: pd.DataFrame(X, columns=NAMES).convert_dtypes(dtype_backend="pyarrow"),
     "polars": lambda: pl.DataFrame(X, NAMES).cast({"a": pl.Int16, "b": pl.Float32}),
 }
 SPARSE = {
-    **{name: lambda name=name: sp.csr_array(X).asformat(name) for name in ["csr", "csc", "coo", "lil", "dok", "bsr"]},
+    **{
+        name: lambda name=name: sp.csr_array(X).asformat(name)
+        for name in ["csr", "csc", "coo", "lil", "dok", "bsr"]
+    },
     "dia": lambda: sp.dia_matrix(X),
     "float32": lambda: sp.csr_matrix(X, dtype=np.float32),
     "integers": lambda: sp.csr_matrix(X, dtype=np.int64),
@@ -80,7 +92,11 @@ SPARSE = {
 
 @pytest.mark.filterwarnings("ignore:Constructing a DIA")
 @schedules
-@pytest.mark.parametrize(("forms", "name"), [(forms, name) for forms in (DENSE, SPARSE) for name in forms], ids=lambda v: v if isinstance(v, str) else "")
+@pytest.mark.parametrize(
+    ("forms", "name"),
+    [(forms, name) for forms in (DENSE, SPARSE) for name in forms],
+    ids=lambda v: v if isinstance(v, str) else "",
+)
 def test_every_form_gives_the_clean_result(forms, name, schedule):
     given, clean = forms[name](), X if forms is DENSE else sp.csr_matrix(X)
     before = given.indices.copy() if hasattr(given, "indices") else None
@@ -100,7 +116,15 @@ def test_memory_maps_and_booleans(tmp_path):
 
 @pytest.mark.parametrize(
     ("convert", "copies"),
-    [(np.asarray, 0), (np.float32, 0), (sp.csr_array, 0), (np.asfortranarray, 1), (np.int64, 1), (pd.DataFrame, 1), (pl.DataFrame, 1)],
+    [
+        (np.asarray, 0),
+        (np.float32, 0),
+        (sp.csr_array, 0),
+        (np.asfortranarray, 1),
+        (np.int64, 1),
+        (pd.DataFrame, 1),
+        (pl.DataFrame, 1),
+    ],
 )
 def test_input_is_converted_at_most_once(convert, copies):
     rows, labels = problem(60_000, 100)
@@ -138,7 +162,9 @@ def test_labels_of_any_type(name, wrap, tmp_path):
         assert copy.classes_.dtype == np.asarray(labels).dtype
 
 
-@pytest.mark.parametrize("wrap", [list, pd.Categorical, pl.Series, lambda labels: pd.Series(labels, dtype="string")])
+@pytest.mark.parametrize(
+    "wrap", [list, pd.Categorical, pl.Series, lambda labels: pd.Series(labels, dtype="string")]
+)
 def test_labels_in_other_containers(wrap):
     assert_close(state(fitted(X, wrap(LABELS["strings"][y].tolist()))), state(fitted(X)), 0)
 
@@ -172,7 +198,11 @@ BAD_X = {
     "masked": lambda: np.ma.masked_greater(X, 3),
     "Complex": lambda: X + 1j,
     "Column 3 .*NaN": lambda: pd.DataFrame(broken(np.nan)).astype("Int64"),
-    "Column 2 .*category": lambda: pd.DataFrame(X).astype({2: "category"}).apply(lambda c: c.cat.rename_categories(lambda v: f"v{v}") if c.name == 2 else c),
+    "Column 2 .*category": lambda: (
+        pd.DataFrame(X)
+        .astype({2: "category"})
+        .apply(lambda c: c.cat.rename_categories(lambda v: f"v{v}") if c.name == 2 else c)
+    ),
     "Column 0 .*datetime": lambda: pd.DataFrame(X).astype({0: int}).astype({0: "datetime64[s]"}),
     "Column 'column_1' .*String": lambda: pl.DataFrame(X).cast({"column_1": pl.String}),
     "Column 'column_3' .*missing": lambda: pl.DataFrame(broken(np.nan)).fill_nan(None),
@@ -225,7 +255,9 @@ def test_an_unknown_label_and_a_bad_target_are_named():
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-@pytest.mark.parametrize(("weights", "message"), [(-1.0, "-1.0 at row 0"), (np.nan, "NaN"), (0.0, "zero"), (np.ones(3), "shape")])
+@pytest.mark.parametrize(
+    ("weights", "message"), [(-1.0, "-1.0 at row 0"), (np.nan, "NaN"), (0.0, "zero"), (np.ones(3), "shape")]
+)
 def test_bad_weights_are_refused(kind, weights, message):
     with pytest.raises(ValueError, match=message):
         kind().fit(*problem_for(kind), sample_weight=weights)
@@ -236,7 +268,9 @@ def test_nan_in_a_row_of_weight_zero_is_still_refused():
         SGDClassifier().fit(broken(np.nan), y, sample_weight=np.arange(300) != 7)
 
 
-@pytest.mark.parametrize("frame", [lambda names: pd.DataFrame(X, columns=names), lambda names: pl.DataFrame(X, names)])
+@pytest.mark.parametrize(
+    "frame", [lambda names: pd.DataFrame(X, columns=names), lambda names: pl.DataFrame(X, names)]
+)
 @pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
 def test_reordered_columns_are_refused_by_name(frame, method):
     model = fitted(frame(NAMES)).set_params(warm_start=True)

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ESTIMATORS, assert_close, problem, problem_for, state
-from sklearn import linear_model
-
 import schuss
+from helpers import ESTIMATORS, assert_close, problem, problem_for, state
 from schuss import SGDClassifier, SGDClassifierCV, SGDOneClassSVM, SGDRegressor, SGDRegressorCV
+from sklearn import linear_model
 
 X, y = problem(classes=3)
 X = np.abs(X)
@@ -38,7 +37,9 @@ def test_to_sklearn_predicts_the_same(name):
     assert type(converted).__module__.startswith("sklearn.")
     for method in ("predict", "predict_proba", "decision_function", "score_samples"):
         if hasattr(model, method):
-            assert getattr(converted, method)(frame).ravel().tolist() == pytest.approx(getattr(model, method)(frame).ravel().tolist())
+            assert getattr(converted, method)(frame).ravel().tolist() == pytest.approx(
+                getattr(model, method)(frame).ravel().tolist()
+            )
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -48,7 +49,9 @@ def test_training_goes_on_across_the_border_in_both_directions(kind):
     ours = schuss.from_sklearn(theirs)
     assert_close(ours.predict(X), theirs.predict(X))
     back = ours.partial_fit(X, y).to_sklearn().partial_fit(X, y)
-    assert_close(state(ours.partial_fit(X, y)), state(schuss.from_sklearn(theirs.partial_fit(X, y).partial_fit(X, y))))
+    assert_close(
+        state(ours.partial_fit(X, y)), state(schuss.from_sklearn(theirs.partial_fit(X, y).partial_fit(X, y)))
+    )
     assert_close(back.coef_, theirs.coef_)
 
 
@@ -67,7 +70,9 @@ def test_onnx(name):
     model, target = MODELS[name]
     # Not the training rows, some of which lie on the boundary, where float32 may tip them over.
     rows = np.abs(problem(seed=1)[0]).astype(np.float32)
-    converted = model.set_params(random_state=0).fit(X, target * 1 if name == "hinge" else target).to_sklearn()
+    converted = (
+        model.set_params(random_state=0).fit(X, target * 1 if name == "hinge" else target).to_sklearn()
+    )
     graph = to_onnx(converted, rows[:1], target_opset={"": 17, "ai.onnx.ml": 3})
     found = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[0]
     assert found.ravel().tolist() == pytest.approx(model.predict(rows).tolist(), abs=1e-4)
@@ -80,4 +85,7 @@ def test_shap_values_add_up_to_the_scores(name):
 
     model, target = MODELS[name]
     explanation = shap.LinearExplainer(model.fit(X, target), X)(X)
-    assert_close(explanation.values.sum(axis=1) + np.squeeze(explanation.base_values), getattr(model, "decision_function", model.predict)(X))
+    assert_close(
+        explanation.values.sum(axis=1) + np.squeeze(explanation.base_values),
+        getattr(model, "decision_function", model.predict)(X),
+    )

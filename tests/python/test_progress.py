@@ -4,12 +4,11 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import schuss
 from helpers import ESTIMATORS, assert_close, problem, problem_for, state
+from schuss import SGDClassifier, SGDRegressor
 from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
-
-import schuss
-from schuss import SGDClassifier, SGDRegressor
 
 matplotlib.use("Agg")
 
@@ -77,7 +76,13 @@ def test_the_callbacks_of_scikit_learn():
     model = SGDClassifier().set_callbacks(monitor, ProgressBar()).fit(X, y)
     scores = [row["accuracy"] for row in monitor.get_logs().data if row["task_name"] == "epoch"]
     assert (len(scores), scores[-1]) == (model.n_iter_, model.score(X, y))
-    assert GridSearchCV(SGDClassifier(), {"alpha": [0.1]}, cv=2).set_callbacks(ProgressBar()).fit(X, y).best_score_ > 0.7
+    assert (
+        GridSearchCV(SGDClassifier(), {"alpha": [0.1]}, cv=2)
+        .set_callbacks(ProgressBar())
+        .fit(X, y)
+        .best_score_
+        > 0.7
+    )
 
 
 def test_plot_history_draws_the_curves_that_there_are():

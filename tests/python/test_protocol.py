@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import sklearn
 from helpers import ESTIMATORS, assert_close, problem, problem_for, state
+from schuss import SGDClassifier, SGDClassifierCV, SGDRegressor, SGDRegressorCV
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -15,8 +16,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from schuss import SGDClassifier, SGDClassifierCV, SGDRegressor, SGDRegressorCV
-
 
 def expected_failures(estimator):
     reason = "a weight of 2 is one step, and a repeated row is two"
@@ -25,7 +24,12 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [*(kind() for kind in ESTIMATORS), SGDClassifier("log_loss"), SGDClassifierCV(cv=2), SGDRegressorCV(cv=2)],
+    [
+        *(kind() for kind in ESTIMATORS),
+        SGDClassifier("log_loss"),
+        SGDClassifierCV(cv=2),
+        SGDRegressorCV(cv=2),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
@@ -43,7 +47,11 @@ def test_signatures_extend_those_of_scikit_learn(kind):
     for method in ("__init__", "fit", "partial_fit"):
         old, new = (list(inspect.signature(getattr(k, method)).parameters.values()) for k in (theirs, kind))
         assert [(p.name, p.kind) for p in new[: len(old)]] == [(p.name, p.kind) for p in old]
-        assert {p.name for p, q in zip(old, new, strict=False) if p.default != q.default} <= {"learning_rate", "eta0", "power_t"}
+        assert {p.name for p, q in zip(old, new, strict=False) if p.default != q.default} <= {
+            "learning_rate",
+            "eta0",
+            "power_t",
+        }
         assert all(p.kind is p.KEYWORD_ONLY for p in new[len(old) :])
 
 
@@ -53,18 +61,37 @@ def test_attributes_have_the_shapes_and_types_of_scikit_learn(kind, classes, dty
     X, y = problem(classes=classes)
     X = np.abs(X).astype(dtype)
     ours, theirs = kind().fit(X, y), getattr(linear_model, kind.__name__)().fit(X, y)
-    pairs = [(getattr(ours, name), value) for name, value in vars(theirs).items() if name.endswith("_") and name[0] != "_"]
-    pairs += [(getattr(ours, name)(X), getattr(theirs, name)(X)) for name in ("predict", "decision_function", "score_samples") if hasattr(theirs, name)]
+    pairs = [
+        (getattr(ours, name), value)
+        for name, value in vars(theirs).items()
+        if name.endswith("_") and name[0] != "_"
+    ]
+    pairs += [
+        (getattr(ours, name)(X), getattr(theirs, name)(X))
+        for name in ("predict", "decision_function", "score_samples")
+        if hasattr(theirs, name)
+    ]
     for found, expected in pairs:
-        assert (type(found), np.shape(found), np.asarray(found).dtype) == (type(expected), np.shape(expected), np.asarray(expected).dtype)
+        assert (type(found), np.shape(found), np.asarray(found).dtype) == (
+            type(expected),
+            np.shape(expected),
+            np.asarray(expected).dtype,
+        )
 
 
 def test_meta_estimators():
     X, y = problem(600, classes=3, noise=0.1)
-    search = GridSearchCV(make_pipeline(FunctionTransformer(), SGDClassifier(random_state=0)), {"sgdclassifier__alpha": [100, 1e-3]})
+    search = GridSearchCV(
+        make_pipeline(FunctionTransformer(), SGDClassifier(random_state=0)),
+        {"sgdclassifier__alpha": [100, 1e-3]},
+    )
     assert search.fit(X, y).best_params_ == {"sgdclassifier__alpha": 1e-3}
-    assert (CalibratedClassifierCV(SGDClassifier()).fit(X, y).predict_proba(X).argmax(axis=1) == y).mean() > 0.85
-    assert RFE(SGDRegressor(), n_features_to_select=1).fit(X, X[:, 4]).get_support(indices=True).tolist() == [4]
+    assert (
+        CalibratedClassifierCV(SGDClassifier()).fit(X, y).predict_proba(X).argmax(axis=1) == y
+    ).mean() > 0.85
+    assert RFE(SGDRegressor(), n_features_to_select=1).fit(X, X[:, 4]).get_support(indices=True).tolist() == [
+        4
+    ]
     assert not hasattr(clone(SGDClassifier().fit(X, y)), "coef_")
 
 
@@ -72,7 +99,9 @@ def test_metadata_routing():
     X, y = problem()
     weights = np.random.default_rng(0).random(len(y))
     with sklearn.config_context(enable_metadata_routing=True):
-        routed = make_pipeline(SGDClassifier(random_state=0).set_fit_request(sample_weight=True)).fit(X, y, sample_weight=weights)
+        routed = make_pipeline(SGDClassifier(random_state=0).set_fit_request(sample_weight=True)).fit(
+            X, y, sample_weight=weights
+        )
     assert_close(state(routed[0]), state(SGDClassifier(random_state=0).fit(X, y, sample_weight=weights)), 0)
 
 

@@ -12,10 +12,20 @@ import joblib
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers import ESTIMATORS, LAYOUTS, SCHEDULES, assert_close, feed, objective, optimum, problem, problem_for, state
-from sklearn.exceptions import NotFittedError
-
+from helpers import (
+    ESTIMATORS,
+    LAYOUTS,
+    SCHEDULES,
+    assert_close,
+    feed,
+    objective,
+    optimum,
+    problem,
+    problem_for,
+    state,
+)
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
+from sklearn.exceptions import NotFittedError
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, fork or overcommit")
 
@@ -29,7 +39,12 @@ def wide_problem(rows=300, columns=50_000):
 @pytest.mark.parametrize("trained", ["fit", "partial_fit"])
 def test_a_batch_that_fails_late_changes_nothing(schedule, trained):
     X, y = problem(classes=3)
-    models = [getattr(SGDClassifier(learning_rate=schedule, shuffle=False, class_weight="balanced"), trained)(X[:50], y[:50]) for _ in range(2)]
+    models = [
+        getattr(SGDClassifier(learning_rate=schedule, shuffle=False, class_weight="balanced"), trained)(
+            X[:50], y[:50]
+        )
+        for _ in range(2)
+    ]
     with pytest.raises(ValueError, match="NaN"):
         models[0].partial_fit(np.r_[X, X[:1] * np.nan], np.r_[y, 0])
     np.testing.assert_array_equal(*(state(model.partial_fit(X, y)) for model in models))
@@ -39,7 +54,10 @@ def test_a_batch_that_fails_late_changes_nothing(schedule, trained):
 @pytest.mark.parametrize("params", [{}, {"average": True, "penalty": "elasticnet"}, {"alpha": 9.0}])
 def test_a_sparse_batch_that_blows_up_changes_nothing(params):
     X, y = wide_problem()
-    models = [feed(SGDRegressor(learning_rate="constant", eta0=0.1, random_state=0, **params), X, y, 10) for _ in range(2)]
+    models = [
+        feed(SGDRegressor(learning_rate="constant", eta0=0.1, random_state=0, **params), X, y, 10)
+        for _ in range(2)
+    ]
     with pytest.raises(ValueError, match="diverged"):
         models[0].partial_fit(X[[0, 1] * 20] * 1e4, y[:40])
     np.testing.assert_array_equal(*(model.predict(X[:3]) for model in models))
@@ -72,7 +90,9 @@ def test_an_empty_or_weightless_batch_changes_nothing(kind):
 def test_ctrl_c_ends_an_epoch_and_leaves_the_old_model(method, n_jobs):
     # One epoch of this takes far longer than the timer, so only an answer from within it can raise.
     X, y = np.ones((200_000, 400), np.uint8), np.arange(200_000) % 400
-    model = SGDClassifier("log_loss", learning_rate="adagrad", max_iter=1, tol=None, n_jobs=n_jobs).partial_fit(X[:400], y[:400])
+    model = SGDClassifier(
+        "log_loss", learning_rate="adagrad", max_iter=1, tol=None, n_jobs=n_jobs
+    ).partial_fit(X[:400], y[:400])
     before = state(model)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
@@ -110,7 +130,10 @@ def test_predictions_from_other_threads_see_whole_models(layout, method):
     X, y = problem(3000, 40, classes=3) if layout == "dense" else wide_problem(3000)
     batches = [slice(start, start + size) for start in range(0, 2000, 100) for size in (30, 1000)]
     model, twin = (SGDClassifier(random_state=0, max_iter=2).fit(X, y) for _ in range(2))
-    allowed = [twin.decision_function(X[:5]), *(getattr(twin, method)(X[rows], y[rows]).decision_function(X[:5]) for rows in batches)]
+    allowed = [
+        twin.decision_function(X[:5]),
+        *(getattr(twin, method)(X[rows], y[rows]).decision_function(X[:5]) for rows in batches),
+    ]
     seen, done = [], threading.Event()
 
     def predict():
@@ -131,7 +154,9 @@ def test_predictions_from_other_threads_see_whole_models(layout, method):
 
 
 def threaded_fit():
-    return state(SGDClassifier(n_jobs=2, max_iter=2, tol=None, random_state=0).fit(*problem(20_000, 30, classes=20)))
+    return state(
+        SGDClassifier(n_jobs=2, max_iter=2, tol=None, random_state=0).fit(*problem(20_000, 30, classes=20))
+    )
 
 
 @posix
@@ -147,7 +172,9 @@ def test_threads_work_in_a_forked_child():
 def test_every_joblib_backend(backend):
     X, y = problem(20_000, 30, classes=20)
     model = SGDClassifier(n_jobs=2, max_iter=2, tol=None, random_state=0)
-    for fitted in joblib.Parallel(2, backend=backend)(joblib.delayed(copy.copy(model).fit)(X, y) for _ in range(2)):
+    for fitted in joblib.Parallel(2, backend=backend)(
+        joblib.delayed(copy.copy(model).fit)(X, y) for _ in range(2)
+    ):
         np.testing.assert_array_equal(state(fitted), threaded_fit())
 
 
@@ -172,7 +199,9 @@ def test_assigned_weights_predict_and_are_trained_on(schedule, layout):
     coef, intercept = np.random.default_rng(0).normal(size=(3, 12)) * 1e3, np.array([1e3, 2e3, 3e3])
     model.coef_, model.intercept_ = coef, intercept
     assert_close(model.decision_function(X), X @ coef.T + intercept)
-    assert_close(state(model.partial_fit(X[:1], y[:1], sample_weight=[1e-6])), np.r_[coef.ravel(), intercept], 0.1)
+    assert_close(
+        state(model.partial_fit(X[:1], y[:1], sample_weight=[1e-6])), np.r_[coef.ravel(), intercept], 0.1
+    )
     assert model.t_ == 2002
 
 
@@ -186,7 +215,9 @@ def test_hand_made_models():
     assert classifier.predict([[3, 1], [1, 3]]).tolist() == ["yes", "no"]
     assert pickle.loads(pickle.dumps(regressor)).predict([[3, 1]]).tolist() == [2.5]
     assert (detector.decision_function([[3, 1]])[0], detector.score_samples([[3, 1]])[0]) == (1.5, 2)
-    assert regressor.partial_fit([[3, 1], [1, 0]], [2.5, 1.5]).predict([[3, 1]])[0] == pytest.approx(2.5, abs=0.05)
+    assert regressor.partial_fit([[3, 1], [1, 0]], [2.5, 1.5]).predict([[3, 1]])[0] == pytest.approx(
+        2.5, abs=0.05
+    )
 
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
@@ -195,7 +226,12 @@ def test_an_edit_in_place_raises(sparse):
     model = SGDClassifier(penalty="l1", alpha=0.1).fit(*problem())
     zero, nonzero = np.argmin(abs(model.coef_[0])), np.argmax(abs(model.coef_[0]))
     coef = model.sparsify().coef_ if sparse else model.coef_
-    for target, index in [(coef, (0, zero)), (coef, (0, nonzero)), (model.intercept_, 0), (model.classes_, 0)]:
+    for target, index in [
+        (coef, (0, zero)),
+        (coef, (0, nonzero)),
+        (model.intercept_, 0),
+        (model.classes_, 0),
+    ]:
         with pytest.raises(ValueError, match="read-only"):
             target[index] = 1
 
@@ -224,16 +260,38 @@ def test_warm_epochs_add_up_under_the_default_schedule():
 @pytest.mark.parametrize("schedule", ["auto", "constant", "ftrl"])
 @pytest.mark.parametrize(
     "change",
-    [{"alpha": 1.0}, {"loss": "log_loss"}, {"penalty": "l1"}, {"eta0": 0.3}, {"learning_rate": "pa2"}, {"class_weight": {0: 5}}, {"random_state": 1}, {"fit_intercept": False}, {"positive": True}],
+    [
+        {"alpha": 1.0},
+        {"loss": "log_loss"},
+        {"penalty": "l1"},
+        {"eta0": 0.3},
+        {"learning_rate": "pa2"},
+        {"class_weight": {0: 5}},
+        {"random_state": 1},
+        {"fit_intercept": False},
+        {"positive": True},
+    ],
 )
 def test_set_params_between_batches_takes_effect(schedule, change):
     X, y = problem()
-    changed, same = (SGDClassifier(learning_rate=schedule, random_state=0).partial_fit(X, y) for _ in range(2))
-    assert abs(state(changed.set_params(**change).partial_fit(X, y)) - state(same.partial_fit(X, y))).max() > 1e-6
+    changed, same = (
+        SGDClassifier(learning_rate=schedule, random_state=0).partial_fit(X, y) for _ in range(2)
+    )
+    assert (
+        abs(state(changed.set_params(**change).partial_fit(X, y)) - state(same.partial_fit(X, y))).max()
+        > 1e-6
+    )
     assert changed.t_ == same.t_
 
 
-@pytest.mark.parametrize(("change", "message"), [({"early_stopping": True}, "early_stopping"), ({"solver": "saga"}, "saga.*partial_fit"), ({"alpha": -1}, "alpha")])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"early_stopping": True}, "early_stopping"),
+        ({"solver": "saga"}, "saga.*partial_fit"),
+        ({"alpha": -1}, "alpha"),
+    ],
+)
 def test_set_params_between_batches_is_refused_by_name(change, message):
     X, y = problem(classes=0)
     model = SGDRegressor().partial_fit(X, y)

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers import problem
-from sklearn.datasets import dump_svmlight_file, load_svmlight_file
-
 from schuss import SvmlightFile, load_svmlight
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 CLEAN = "1 1:0.5 3:-20\n-1 0:1 2:0.001\n1\n-1 3:4\n"
 ROWS = [[0, 0.5, 0, -20], [1, 0, 0.001, 0], [0, 0, 0, 0], [0, 0, 0, 4]]
@@ -66,7 +65,11 @@ def test_columns_are_numbered_as_written(write):
 
 
 def test_several_labels_give_an_indicator_matrix(write):
-    assert load_svmlight(write("1 0:1\n2,0 0:1\n 0:1\n"))[1].toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 0, 0]]
+    assert load_svmlight(write("1 0:1\n2,0 0:1\n 0:1\n"))[1].toarray().tolist() == [
+        [0, 1, 0],
+        [1, 0, 1],
+        [0, 0, 0],
+    ]
 
 
 def test_batches_have_one_width_and_one_kind_of_y(write):

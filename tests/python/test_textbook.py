@@ -5,12 +5,21 @@ import itertools
 import numpy as np
 import pytest
 import reference
-from helpers import CLASS_LOSSES, ESTIMATORS, LAYOUTS, VALUE_LOSSES, assert_close, feed, problem, problem_for, state
+from helpers import (
+    CLASS_LOSSES,
+    ESTIMATORS,
+    LAYOUTS,
+    VALUE_LOSSES,
+    assert_close,
+    feed,
+    problem,
+    problem_for,
+    state,
+)
+from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 from sklearn import linear_model
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.exceptions import ConvergenceWarning
-
-from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 
 PENALTIES = ["l2", "l1", "elasticnet", None]
 FIXED = {"shuffle": False, "tol": None, "max_iter": 3}
@@ -20,7 +29,10 @@ layouts = pytest.mark.parametrize("layout", LAYOUTS)
 def assert_agrees(kind, X, y, weights=None, **params):
     ours = kind(**FIXED, **params).fit(X, y, sample_weight=weights)
     theirs = getattr(linear_model, kind.__name__)(**FIXED, **params).fit(X, y, sample_weight=weights)
-    assert_close(state(ours), np.r_[theirs.coef_.ravel(), theirs.offset_ if kind is SGDOneClassSVM else theirs.intercept_])
+    assert_close(
+        state(ours),
+        np.r_[theirs.coef_.ravel(), theirs.offset_ if kind is SGDOneClassSVM else theirs.intercept_],
+    )
     assert (ours.t_, ours.n_iter_, ours.coef_.shape) == (theirs.t_, theirs.n_iter_, theirs.coef_.shape)
     return ours, theirs
 
@@ -33,7 +45,15 @@ def test_classifier_agrees_with_scikit_learn(layout, loss, columns, classes):
     X = LAYOUTS[layout](X / np.sqrt(columns))
     for penalty, schedule in itertools.product(PENALTIES, ["constant", "optimal", "invscaling", "adaptive"]):
         # At this alpha the first steps of `optimal` don't overshoot, so rounding isn't amplified.
-        assert_agrees(SGDClassifier, X, y, loss=loss, penalty=penalty, learning_rate=schedule, alpha=0.5 if schedule == "optimal" else 0.01)
+        assert_agrees(
+            SGDClassifier,
+            X,
+            y,
+            loss=loss,
+            penalty=penalty,
+            learning_rate=schedule,
+            alpha=0.5 if schedule == "optimal" else 0.01,
+        )
 
 
 @layouts
@@ -64,7 +84,9 @@ def test_passive_aggressive_agrees_with_scikit_learn(layout, schedule, penalty):
     for kind, loss in [(SGDClassifier, "hinge"), (SGDRegressor, "epsilon_insensitive")]:
         X, y = problem_for(kind, density=0.3)
         assert not X.any(axis=1).all()
-        assert_agrees(kind, LAYOUTS[layout](X), y, loss=loss, penalty=penalty, learning_rate=schedule, eta0=0.1)
+        assert_agrees(
+            kind, LAYOUTS[layout](X), y, loss=loss, penalty=penalty, learning_rate=schedule, eta0=0.1
+        )
 
 
 @pytest.mark.parametrize("loss", ["log_loss", "modified_huber"])
@@ -80,11 +102,20 @@ def test_probabilities_agree_with_scikit_learn(loss, classes):
 @layouts
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("average", [False, True, 77])
-@pytest.mark.parametrize(("schedule", "alpha"), [("constant", 0.05), ("constant", 12.0), ("pa1", 0.05), ("pa2", 0.05)])
+@pytest.mark.parametrize(
+    ("schedule", "alpha"), [("constant", 0.05), ("constant", 12.0), ("pa1", 0.05), ("pa2", 0.05)]
+)
 def test_weights_and_objectives_match_the_reference(layout, penalty, average, schedule, alpha):
     X, y = problem(60, 6, classes=0, density=0.5)
     weights = np.random.default_rng(0).choice([0.5, 3.0], len(y))
-    params = {"loss": "epsilon_insensitive", "learning_rate": schedule, "eta0": 0.1, "penalty": penalty, "alpha": alpha, "average": average}
+    params = {
+        "loss": "epsilon_insensitive",
+        "learning_rate": schedule,
+        "eta0": 0.1,
+        "penalty": penalty,
+        "alpha": alpha,
+        "average": average,
+    }
     model = SGDRegressor(**FIXED, **params).fit(LAYOUTS[layout](X), y, sample_weight=weights)
     expected, objectives = reference.textbook(X, y, weights, sparse=layout == "csr", **params)
     assert_close(state(model), expected)
@@ -95,8 +126,17 @@ def test_weights_and_objectives_match_the_reference(layout, penalty, average, sc
 @pytest.mark.parametrize("average", [False, True])
 def test_a_long_run_of_rescales_matches_the_reference(average):
     X, y = problem(1500, 5, classes=0)
-    params = {"loss": "squared_error", "learning_rate": "constant", "eta0": 0.01, "alpha": 1.0, "average": average}
-    assert_close(state(SGDRegressor(**FIXED, **params).fit(X, y)), reference.textbook(X, y, np.ones(len(y)), **params)[0])
+    params = {
+        "loss": "squared_error",
+        "learning_rate": "constant",
+        "eta0": 0.01,
+        "alpha": 1.0,
+        "average": average,
+    }
+    assert_close(
+        state(SGDRegressor(**FIXED, **params).fit(X, y)),
+        reference.textbook(X, y, np.ones(len(y)), **params)[0],
+    )
 
 
 def test_the_two_point_examples():
@@ -106,11 +146,15 @@ def test_the_two_point_examples():
     assert hinge.coef_.round(2).tolist() == [[9.91, 9.91]]
     assert hinge.intercept_[0] == pytest.approx(-9.98, abs=0.02)
     assert hinge.decision_function([[2, 2]])[0] == pytest.approx(29.66, abs=0.02)
-    assert SGDClassifier("log_loss", max_iter=5, random_state=0).fit(X, y).predict_proba([[1, 1]])[0, 1] > 0.99
+    assert (
+        SGDClassifier("log_loss", max_iter=5, random_state=0).fit(X, y).predict_proba([[1, 1]])[0, 1] > 0.99
+    )
 
 
 @pytest.mark.parametrize("tuning", [{"eta0": 0.02}, {"power_t": 0.3}, {"average": True}])
-@pytest.mark.parametrize(("kind", "schedule"), list(zip(ESTIMATORS, ["optimal", "invscaling", "optimal"], strict=True)))
+@pytest.mark.parametrize(
+    ("kind", "schedule"), list(zip(ESTIMATORS, ["optimal", "invscaling", "optimal"], strict=True))
+)
 def test_a_tuned_script_keeps_its_schedule(tuning, kind, schedule):
     assert assert_agrees(kind, *problem_for(kind), **tuning)[0].learning_rate_ == schedule
 
@@ -124,7 +168,9 @@ def test_each_model_stops_on_its_own_objective(layout):
     for label in range(3):
         data = X, np.where(y == label, 1.0, -1.0), np.ones(len(y))
         gains = -np.diff(reference.textbook(*data, epochs=model.n_iter_, sparse=layout == "csr", **params)[1])
-        stops.append(next(epoch + 3 for epoch in range(len(gains) - 1) if (gains[epoch : epoch + 2] < 1e-3).all()))
+        stops.append(
+            next(epoch + 3 for epoch in range(len(gains) - 1) if (gains[epoch : epoch + 2] < 1e-3).all())
+        )
         expected = reference.textbook(*data, epochs=stops[-1], sparse=layout == "csr", **params)[0]
         assert_close(np.r_[model.coef_[label], model.intercept_[label]], expected)
     assert model.n_iter_ == max(stops)
@@ -138,13 +184,19 @@ def test_adaptive_divides_its_step_until_it_is_tiny():
 def test_adaptive_slows_down_in_a_stream():
     X, y = problem(40_000, classes=0)
     best = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y, rcond=None)[0]
-    errors = [abs(state(feed(SGDRegressor(learning_rate=rate, eta0=0.05, random_state=0), X, y, 100)) - best).max() for rate in ("adaptive", "constant")]
+    errors = [
+        abs(state(feed(SGDRegressor(learning_rate=rate, eta0=0.05, random_state=0), X, y, 100)) - best).max()
+        for rate in ("adaptive", "constant")
+    ]
     assert errors[0] < errors[1] / 2
 
 
 def test_a_model_that_stops_before_averaging_keeps_its_last_weights():
     X, y = problem(classes=3)
-    late, plain = (SGDClassifier(learning_rate="optimal", average=average, random_state=0).fit(X, y) for average in (10**9, False))
+    late, plain = (
+        SGDClassifier(learning_rate="optimal", average=average, random_state=0).fit(X, y)
+        for average in (10**9, False)
+    )
     assert_close(state(late), state(plain))
 
 
@@ -187,7 +239,9 @@ def test_class_weights_are_row_weights(schedule):
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     balanced = weights.sum() / (3 * np.bincount(y, weights))
     for class_weight, factors in [({0: 4.0, 2: 0.5}, np.array([4, 1, 0.5])), ("balanced", balanced)]:
-        by_class = SGDClassifier(learning_rate=schedule, class_weight=class_weight, **FIXED).fit(X, y, sample_weight=weights)
+        by_class = SGDClassifier(learning_rate=schedule, class_weight=class_weight, **FIXED).fit(
+            X, y, sample_weight=weights
+        )
         by_row = SGDClassifier(learning_rate=schedule, **FIXED).fit(X, y, sample_weight=weights * factors[y])
         assert_close(state(by_class), state(by_row))
 
@@ -196,7 +250,10 @@ def test_class_weights_are_row_weights(schedule):
 @pytest.mark.parametrize("schedule", ["auto", "optimal"])
 def test_one_class_ignores_the_unit_of_the_weights(method, schedule):
     X = problem_for(SGDOneClassSVM)[0]
-    heavy, plain = (getattr(SGDOneClassSVM(learning_rate=schedule, **FIXED), method)(X, sample_weight=weight) for weight in (10.0, None))
+    heavy, plain = (
+        getattr(SGDOneClassSVM(learning_rate=schedule, **FIXED), method)(X, sample_weight=weight)
+        for weight in (10.0, None)
+    )
     assert_close(state(heavy), state(plain))
 
 

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use ndarray::{Array2, ShapeBuilder, array, s};
 use schuss::{
-    Classifier, Dataset, Epoch, Error, FitOptions, Learner, Loss, LossFunction, Matrix, Monitor, OneClassSvm, Params, Penalty,
-    PenaltyFunction, Regressor, Result, Schedule, Targets,
+    Classifier, Dataset, Epoch, Error, FitOptions, Learner, Loss, LossFunction, Matrix, Monitor, OneClassSvm,
+    Params, Penalty, PenaltyFunction, Regressor, Result, Schedule, Targets,
 };
 
 use crate::support::{assert_close, problem, sparse, steady_simd_level, weights};
@@ -74,7 +74,12 @@ fn a_custom_loss_trains_as_its_built_in_twin() {
 fn a_custom_penalty_reaches_the_optimum_of_its_built_in_twin() {
     let (x, y) = problem(1000, 4, 2);
     let params = Params { penalty: Penalty::L2, alpha: 0.03, ..Params::regressor() };
-    let custom = Params { penalty: Penalty::custom(Own(Penalty::L2)), learning_rate: Schedule::Adaptive, tol: Some(1e-6), ..params.clone() };
+    let custom = Params {
+        penalty: Penalty::custom(Own(Penalty::L2)),
+        learning_rate: Schedule::Adaptive,
+        tol: Some(1e-6),
+        ..params.clone()
+    };
     assert_close(&regress(&custom, &x, &y), &regress(&params, &x, &y), 0.01);
     assert_close(&regress(&custom, &sparse(&x), &y), &regress(&params, &x, &y), 0.02);
 }
@@ -83,17 +88,31 @@ fn a_custom_penalty_reaches_the_optimum_of_its_built_in_twin() {
 fn a_stream_gains_classes_and_survives_a_file() {
     let _turn = steady_simd_level();
     let (x, signal) = problem(3000, 3, 3);
-    let label = |(row, &value): (usize, &f64)| if value > 0.3 { "high" } else if value > -0.3 || row < 500 { "mid" } else { "low" };
+    let label = |(row, &value): (usize, &f64)| {
+        if value > 0.3 {
+            "high"
+        } else if value > -0.3 || row < 500 {
+            "mid"
+        } else {
+            "low"
+        }
+    };
     let y: Vec<String> = signal.iter().enumerate().map(label).map(String::from).collect();
     let mut model = Classifier::new(Params { loss: Loss::Softmax, ..Params::classifier() }).unwrap();
     model.partial_fit(x.slice(s![..500, ..]), &y[..500], None).unwrap();
     assert_eq!(model.classes(), ["high", "mid"]);
     model.partial_fit(x.slice(s![500.., ..]), &y[500..], None).unwrap();
-    assert_eq!(model.predict(&array![[0.4, 0.0, 0.0], [0.0, 0.0, 0.0], [-0.4, 0.0, 0.0]]).unwrap(), ["high", "mid", "low"]);
+    assert_eq!(
+        model.predict(&array![[0.4, 0.0, 0.0], [0.0, 0.0, 0.0], [-0.4, 0.0, 0.0]]).unwrap(),
+        ["high", "mid", "low"]
+    );
 
     let file = tempfile::NamedTempFile::new().unwrap();
     model.save(file.path()).unwrap();
-    assert_eq!(Classifier::<String>::load(file.path()).unwrap().predict_proba(&x).unwrap(), model.predict_proba(&x).unwrap());
+    assert_eq!(
+        Classifier::<String>::load(file.path()).unwrap().predict_proba(&x).unwrap(),
+        model.predict_proba(&x).unwrap()
+    );
     assert!(Classifier::<i64>::load(file.path()).is_err() && Regressor::load(file.path()).is_err());
 }
 
@@ -101,7 +120,10 @@ fn a_stream_gains_classes_and_survives_a_file() {
 fn version_1_files_from_python_open() {
     let path = |name: &str| format!("{}/tests/fixtures/v1/{name}.safetensors", env!("CARGO_MANIFEST_DIR"));
     assert_eq!(Classifier::<String>::load(path("default_stream")).unwrap().classes(), ["ant", "bee", "cat"]);
-    assert_eq!(Regressor::load(path("averaged_l1")).unwrap().learner().unwrap().schedule(), Schedule::Invscaling);
+    assert_eq!(
+        Regressor::load(path("averaged_l1")).unwrap().learner().unwrap().schedule(),
+        Schedule::Invscaling
+    );
     assert_eq!(OneClassSvm::load(path("one_class")).unwrap().learner().unwrap().columns(), 4);
 }
 
@@ -109,12 +131,21 @@ fn version_1_files_from_python_open() {
 fn errors_carry_their_values() {
     let mut model = Regressor::new(Params::regressor()).unwrap();
     assert!(matches!(model.predict(&array![[1.0]]), Err(Error::NotFitted)));
-    assert!(matches!(model.fit(&array![[1.0, f64::NAN]], &[1.0], None), Err(Error::Value { row: 0, column: 1, .. })));
-    assert!(matches!(model.fit(&array![[1.0]], &[1.0, 2.0], None), Err(Error::Length { found: 2, expected: 1, .. })));
+    assert!(matches!(
+        model.fit(&array![[1.0, f64::NAN]], &[1.0], None),
+        Err(Error::Value { row: 0, column: 1, .. })
+    ));
+    assert!(matches!(
+        model.fit(&array![[1.0]], &[1.0, 2.0], None),
+        Err(Error::Length { found: 2, expected: 1, .. })
+    ));
     assert!(matches!(model.fit(&array![[1.0]], &[1.0], Some(&[-1.0])), Err(Error::Weight { row: 0, .. })));
     model.fit(&array![[1.0], [2.0]], &[1.0, 2.0], None).unwrap();
     assert!(matches!(model.predict(&array![[1.0, 2.0]]), Err(Error::Width { found: 2, expected: 1 })));
-    assert!(matches!(Regressor::new(Params { alpha: -1.0, ..Params::regressor() }), Err(Error::Parameter { name: "alpha", .. })));
+    assert!(matches!(
+        Regressor::new(Params { alpha: -1.0, ..Params::regressor() }),
+        Err(Error::Parameter { name: "alpha", .. })
+    ));
 }
 
 /// Gives up once it has been called this often.
@@ -134,10 +165,19 @@ impl Monitor for Impatient {
 #[test]
 fn an_interrupted_sparse_batch_is_undone_rounds_and_all() {
     let _turn = steady_simd_level();
-    let (indptr, y): (Vec<u32>, Vec<f64>) = ((0..=400).map(|row| 2 * row).collect(), (0..400).map(|row| f64::from(row % 7)).collect());
+    let (indptr, y): (Vec<u32>, Vec<f64>) =
+        ((0..=400).map(|row| 2 * row).collect(), (0..400).map(|row| f64::from(row % 7)).collect());
     let indices: Vec<u32> = (0..400).flat_map(|row| [0, 1 + row * 37 % 300]).collect();
-    let values: Vec<f64> = (0..800).map(|entry| 1000.0 + f64::from(entry % 11)).collect();
-    let data = |rows: usize| Dataset::new(Matrix::csr(1 << 14, &indptr[..=rows], &indices, &values).unwrap(), Targets::Values { values: &y[..rows], outputs: 1 }, None).unwrap();
+    // Values this large make even a small batch one that is watched, and saved beforehand.
+    let values: Vec<f64> = (0..800).map(|entry| 1e25 * (1000.0 + f64::from(entry % 11))).collect();
+    let data = |rows: usize| {
+        Dataset::new(
+            Matrix::csr(1 << 14, &indptr[..=rows], &indices, &values).unwrap(),
+            Targets::Values { values: &y[..rows], outputs: 1 },
+            None,
+        )
+        .unwrap()
+    };
 
     let [mut interrupted, mut steady] = [(); 2].map(|()| {
         let mut learner = Learner::new(&Params::regressor(), 1 << 14, data(1).outputs(), true).unwrap();
@@ -159,8 +199,18 @@ fn offsets_hold_beyond_two_to_the_31_entries() {
     let (mut indices, mut values) = (vec![0u32; stored], vec![0u8; stored]);
     (indices[stored - 1], values[stored - 2], values[stored - 1]) = (1, 3, 4);
     let indptr = [0, 1 << 31, stored as u64];
-    let learner = Learner::from_weights(&Params::regressor(), schuss::Outputs::Values(1), &[10.0, 1.0], &[0.0]).unwrap();
+    let learner =
+        Learner::from_weights(&Params::regressor(), schuss::Outputs::Values(1), &[10.0, 1.0], &[0.0])
+            .unwrap();
     let mut score = [0.0];
-    learner.predict_into(&Matrix::csr(2, &indptr, &indices, &values).unwrap(), Some(&[1]), schuss::Prediction::Score, &mut score, |s| s).unwrap();
+    learner
+        .predict_into(
+            &Matrix::csr(2, &indptr, &indices, &values).unwrap(),
+            Some(&[1]),
+            schuss::Prediction::Score,
+            &mut score,
+            |s| s,
+        )
+        .unwrap();
     assert_eq!(score, [34.0]);
 }

@@ -6,13 +6,32 @@ use schuss::{Loss, LossFunction, Penalty, PenaltyFunction};
 fn derivatives_match_finite_differences() {
     use Loss::*;
     let epsilon = 0.3;
-    let of_classes = [Hinge, LogLoss, ModifiedHuber, SquaredHinge, Perceptron].map(|loss| (loss, [-1.0, 1.0]));
-    let of_values = [SquaredError, Huber { epsilon }, EpsilonInsensitive { epsilon }, SquaredEpsilonInsensitive { epsilon }, Quantile { quantile: 0.2 }];
-    let of_amounts = [(Loss::POISSON, [0.0, 3.0]), (Tweedie { power: 1.4 }, [0.0, 3.0]), (Loss::GAMMA, [0.5, 3.0]), (Tweedie { power: 3.0 }, [0.5, 3.0])];
-    for (loss, targets) in of_classes.into_iter().chain(of_values.map(|loss| (loss, [-0.7, 2.0]))).chain(of_amounts) {
-        for (y, p) in targets.into_iter().flat_map(|y| (-30..30).map(move |step| (y, f64::from(step) * 0.113 + 0.01))) {
+    let of_classes =
+        [Hinge, LogLoss, ModifiedHuber, SquaredHinge, Perceptron].map(|loss| (loss, [-1.0, 1.0]));
+    let of_values = [
+        SquaredError,
+        Huber { epsilon },
+        EpsilonInsensitive { epsilon },
+        SquaredEpsilonInsensitive { epsilon },
+        Quantile { quantile: 0.2 },
+    ];
+    let of_amounts = [
+        (Loss::POISSON, [0.0, 3.0]),
+        (Tweedie { power: 1.4 }, [0.0, 3.0]),
+        (Loss::GAMMA, [0.5, 3.0]),
+        (Tweedie { power: 3.0 }, [0.5, 3.0]),
+    ];
+    for (loss, targets) in
+        of_classes.into_iter().chain(of_values.map(|loss| (loss, [-0.7, 2.0]))).chain(of_amounts)
+    {
+        for (y, p) in
+            targets.into_iter().flat_map(|y| (-30..30).map(move |step| (y, f64::from(step) * 0.113 + 0.01)))
+        {
             let slope = (loss.value(y, p + 1e-6) - loss.value(y, p - 1e-6)) / 2e-6;
-            assert!((loss.derivative(y, p) - slope).abs() <= 1e-6 * slope.abs().max(1.0), "{loss:?} at {y}, {p}");
+            assert!(
+                (loss.derivative(y, p) - slope).abs() <= 1e-6 * slope.abs().max(1.0),
+                "{loss:?} at {y}, {p}"
+            );
             assert!(loss.value(y, p) >= 0.0, "{loss:?} at {y}, {p}");
         }
     }

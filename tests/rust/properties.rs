@@ -4,7 +4,10 @@ use ndarray::{Array2, s};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use schuss::{Dataset, FitOptions, IntoMatrix, Learner, Loss, Notes, Outputs, Params, Penalty, Schedule, SvmlightOptions, SvmlightReader, Targets};
+use schuss::{
+    Dataset, FitOptions, IntoMatrix, Learner, Loss, Notes, Outputs, Params, Penalty, Schedule,
+    SvmlightOptions, SvmlightReader, Targets,
+};
 
 use crate::support::{assert_close, problem, sparse, steady_simd_level, weights};
 
@@ -23,7 +26,14 @@ impl Case {
     fn with_rows<T>(&self, start: usize, end: usize, work: impl FnOnce(&Dataset) -> T) -> T {
         let (rows, csr) = (self.x.slice(s![start..end, ..]), sparse(&self.x));
         let x = if self.sparse { csr.slice_outer(start..end).into_matrix() } else { rows.into_matrix() };
-        work(&Dataset::new(x.unwrap(), Targets::Classes { labels: &self.labels[start..end], count: self.classes }, None).unwrap())
+        work(
+            &Dataset::new(
+                x.unwrap(),
+                Targets::Classes { labels: &self.labels[start..end], count: self.classes },
+                None,
+            )
+            .unwrap(),
+        )
     }
 
     fn fit(&self, params: &Params) -> Vec<f64> {
@@ -41,25 +51,34 @@ impl Case {
 
 fn cases() -> impl Strategy<Value = Case> {
     use Schedule::*;
-    let losses = select(vec![Loss::Hinge, Loss::LogLoss, Loss::Softmax, Loss::ModifiedHuber, Loss::SquaredError]);
+    let losses =
+        select(vec![Loss::Hinge, Loss::LogLoss, Loss::Softmax, Loss::ModifiedHuber, Loss::SquaredError]);
     let penalties = select(vec![Penalty::None, Penalty::L2, Penalty::ElasticNet { l1_ratio: 0.5 }]);
     let schedules = select(vec![Auto, Constant, Invscaling, Pa2, Adagrad, Ftrl]);
     let shapes = (select(vec![3, 17, 110]), select(vec![2, 3, 10]), any::<bool>());
-    (losses, penalties, schedules, shapes, any::<bool>(), 0..100u64).prop_map(|(loss, penalty, schedule, (columns, classes, sparse), average, seed)| {
-        let (x, signal) = problem(ROWS, columns, seed);
-        let params = Params {
-            loss: if schedule == Pa2 { Loss::Hinge } else { loss },
-            penalty,
-            learning_rate: schedule,
-            average: (average && matches!(schedule, Constant | Invscaling | Pa2)).then_some(9),
-            alpha: 0.01,
-            max_iter: 2,
-            tol: None,
-            shuffle: false,
-            ..Params::classifier()
-        };
-        Case { params, x, labels: signal.iter().map(|value| (value.abs() * 20.0) as u32 % classes as u32).collect(), classes, sparse }
-    })
+    (losses, penalties, schedules, shapes, any::<bool>(), 0..100u64).prop_map(
+        |(loss, penalty, schedule, (columns, classes, sparse), average, seed)| {
+            let (x, signal) = problem(ROWS, columns, seed);
+            let params = Params {
+                loss: if schedule == Pa2 { Loss::Hinge } else { loss },
+                penalty,
+                learning_rate: schedule,
+                average: (average && matches!(schedule, Constant | Invscaling | Pa2)).then_some(9),
+                alpha: 0.01,
+                max_iter: 2,
+                tol: None,
+                shuffle: false,
+                ..Params::classifier()
+            };
+            Case {
+                params,
+                x,
+                labels: signal.iter().map(|value| (value.abs() * 20.0) as u32 % classes as u32).collect(),
+                classes,
+                sparse,
+            }
+        },
+    )
 }
 
 proptest! {

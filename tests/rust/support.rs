@@ -28,7 +28,8 @@ pub fn weights(learner: &Learner) -> Vec<f64> {
 #[track_caller]
 pub fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
     let size = expected.iter().fold(0.0, |size: f64, value| size.max(value.abs()));
-    let close = found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance * size);
+    let close = found.len() == expected.len()
+        && found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance * size);
     assert!(close, "{found:?} is not {expected:?}");
 }
 

@@ -4,14 +4,14 @@
 //! which is where the last epoch ended. The second plane holds `k·c`, so `z − k·c` is the sum of the rows'
 //! current pulls. Once the weights stop moving the spring is slack, and they are the objective's optimum.
 
-use super::super::preconditioner::{FLOOR, measure_curvature};
-use super::super::sweep::returned_intercepts;
-use super::super::visit::{Iterate, Step};
-use super::super::{EpochEnd, Shared};
 use super::ScaleFree;
 use crate::bank::{Bank, Cursor, Dial, Kernel, Panel, Span, with_kernel};
 use crate::data::Columns;
 use crate::error::Result;
+use crate::rules::preconditioner::{FLOOR, measure_curvature};
+use crate::rules::step::{Iterate, Step};
+use crate::rules::sweep::returned_intercepts;
+use crate::rules::{EpochEnd, Shared};
 use crate::simd::{Buffer, LANES, Real};
 
 /// An epoch of this many rows is one strike. A longer one is better evidence, and may count as several.
@@ -25,7 +25,12 @@ const RIDGE_THAT_SUFFICES: f64 = 20.0;
 
 impl ScaleFree {
     /// Anchors the weights where they are, with no row pulling yet.
-    pub(super) fn start_anchored(&self, bank: &mut Bank, columns: &Columns, numbered_rows: usize) -> Result<()> {
+    pub(super) fn start_anchored(
+        &self,
+        bank: &mut Bank,
+        columns: &Columns,
+        numbered_rows: usize,
+    ) -> Result<()> {
         let (span, mut dial) = (columns.span(), bank.pace.dial);
         let rows = dial.search.rows as f64;
         dial.horizon = rows;
@@ -48,7 +53,8 @@ impl ScaleFree {
             }
             let intercepts = returned_intercepts(panel);
             let registers = &mut panel.registers;
-            (registers.intercept, registers.intercept_memory, registers.averaged) = (intercepts, intercepts, [0.0; LANES]);
+            (registers.intercept, registers.intercept_memory, registers.averaged) =
+                (intercepts, intercepts, [0.0; LANES]);
             panel.remember_rows(numbered_rows)?;
         }
         if self.nu > 0.0 {
@@ -70,7 +76,11 @@ impl ScaleFree {
         dial.search.largest_inertia = 16.0 * rows;
         // With more springs than rows, some directions are held by no row, and creep to their optimum at the
         // pace of the ridge against the springs. Looser springs leave those to the ridge alone.
-        while self.l2 > 0.0 && held > 0.8 * rows && dial.inertia > 1e-100 && self.columns_held(dial, columns) > 0.8 * rows {
+        while self.l2 > 0.0
+            && held > 0.8 * rows
+            && dial.inertia > 1e-100
+            && self.columns_held(dial, columns) > 0.8 * rows
+        {
             dial.inertia /= 2.0;
             dial.search.largest_inertia = 4.0 * dial.inertia;
         }
@@ -98,9 +108,11 @@ impl ScaleFree {
 
     /// Twice the energy in the springs: about what the last epoch gained, times the number of rows.
     pub(super) fn spring_energy(&self, bank: &Bank, columns: &Columns) -> f64 {
-        let (shared, springs, mut list) = (Shared { pace: &bank.pace, columns }, &*bank.pace.columns[0], Vec::new());
+        let (shared, springs, mut list) =
+            (Shared { pace: &bank.pace, columns }, &*bank.pace.columns[0], Vec::new());
         let span = Self::subset(columns, &mut list, |column| springs[column] > FLOOR);
-        let looseness = span.tabulate(|column| if springs[column] > FLOOR { springs[column].recip() } else { 0.0 });
+        let looseness =
+            span.tabulate(|column| if springs[column] > FLOOR { springs[column].recip() } else { 0.0 });
         let rate = bank.pace.dial.intercept_rate.max(FLOOR);
         bank.total(|panel| {
             with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
@@ -117,17 +129,35 @@ impl ScaleFree {
     }
 
     /// Judges the epoch, and chooses the next one's inertia.
-    pub(super) fn end_anchored_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd, objective: f64, threshold: Option<f64>) {
+    pub(super) fn end_anchored_epoch(
+        &self,
+        bank: &mut Bank,
+        columns: &Columns,
+        epoch: &EpochEnd,
+        objective: f64,
+        threshold: Option<f64>,
+    ) {
         let rows = epoch.rows as f64;
-        let (stretch, churn) = (self.spring_energy(bank, columns) / rows, bank.drain(|registers| &mut registers.churn) / rows);
+        let (stretch, churn) =
+            (self.spring_energy(bank, columns) / rows, bank.drain(|registers| &mut registers.churn) / rows);
         let Dial { inertia, search, .. } = &mut bank.pace.dial;
         let change = objective - search.previous;
 
         // Steps that add up to a long move call for looser springs, and steps that cancel for stiffer ones.
         // A rising objective means that an epoch no longer solves its problem, whatever the steps say.
         let balance = (0.5 * churn / stretch.max(FLOOR)).sqrt();
-        let least = if change > 1e-9 * objective { BRAKE } else if search.previous == f64::MAX { 1.0 } else { 0.5 };
-        let ceiling = search.largest_inertia.max(if objective > BRAKE * search.previous { BRAKE * *inertia } else { *inertia });
+        let least = if change > 1e-9 * objective {
+            BRAKE
+        } else if search.previous == f64::MAX {
+            1.0
+        } else {
+            0.5
+        };
+        let ceiling = search.largest_inertia.max(if objective > BRAKE * search.previous {
+            BRAKE * *inertia
+        } else {
+            *inertia
+        });
         // Shards swing about their consensus, and an inertia that kept following the swing would pump it up.
         let agility = if search.shared { f64::min(8.0 / epoch.number as f64, 1.0).powi(2) } else { 1.0 };
         search.next_inertia = (*inertia * balance.max(least).min(4.0).powf(agility)).min(ceiling).max(1e-100);
@@ -159,7 +189,9 @@ impl ScaleFree {
         dial.intercept_rate = self.intercept_rate(&dial, columns);
 
         let ([springs, rates], mut list) = (&bank.pace.columns, Vec::new());
-        let span = Self::subset(columns, &mut list, |column| springs[column].max(self.spring(&dial, columns, column)) > FLOOR);
+        let span = Self::subset(columns, &mut list, |column| {
+            springs[column].max(self.spring(&dial, columns, column)) > FLOOR
+        });
         let new = span.tabulate(|column| self.spring(&dial, columns, column));
         for Panel { registers, planes: [z, anchors, _], grid, .. } in &mut bank.panels {
             with_kernel!(model: grid.layout, span.is_sparse(), kernel => kernel.update(span, grid.mask(), #[inline(always)] |at| {
@@ -169,7 +201,8 @@ impl ScaleFree {
                 at.set(anchors, anchor);
             }));
             for (intercept, anchor) in registers.intercept.iter_mut().zip(&mut registers.intercept_memory) {
-                let pull = (*intercept - std::mem::replace(anchor, *intercept)) / old.intercept_rate.max(FLOOR);
+                let pull =
+                    (*intercept - std::mem::replace(anchor, *intercept)) / old.intercept_rate.max(FLOOR);
                 *intercept += pull * dial.intercept_rate;
             }
         }

@@ -4,14 +4,14 @@
 //! a round. Rounds end at fixed row counts, so the size of a stream's batches doesn't matter, and they grow
 //! geometrically, so their passes over the model add a constant cost to each row.
 
-use super::super::preconditioner::FLOOR;
-use super::super::sweep::{drift, weighted_sum};
-use super::super::visit::Iterate;
-use super::super::{EpochEnd, Round, Shared};
 use super::ScaleFree;
 use super::anchored::ROWS_PER_STRIKE;
 use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span, with_kernel};
 use crate::data::{Batch, Columns, Row};
+use crate::rules::preconditioner::FLOOR;
+use crate::rules::step::Iterate;
+use crate::rules::sweep::{drift, weighted_sum};
+use crate::rules::{EpochEnd, Round, Shared};
 use crate::simd::Real;
 
 /// A column whose second moment grows by more than this at once has changed its scale. Its weight was fitted
@@ -46,7 +46,10 @@ impl<L: Real> Average<L> {
     pub fn of(registers: &Registers<L>, horizon: f64) -> Self {
         let total = registers.averaged;
         let begun = total.differs(0.0);
-        Self { of_lag: (-total.recip()).when(begun, 0.0), horizon: (registers.scale_sum / total).when(begun, horizon) }
+        Self {
+            of_lag: (-total.recip()).when(begun, 0.0),
+            horizon: (registers.scale_sum / total).when(begun, horizon),
+        }
     }
 
     #[inline(always)]
@@ -55,7 +58,13 @@ impl<L: Real> Average<L> {
     }
 
     #[inline(always)]
-    pub fn weight<C: Cursor<Lanes = L>>(self, rule: &ScaleFree, at: C, pull: C::Value, stiffness: C::Value) -> C::Value {
+    pub fn weight<C: Cursor<Lanes = L>>(
+        self,
+        rule: &ScaleFree,
+        at: C,
+        pull: C::Value,
+        stiffness: C::Value,
+    ) -> C::Value {
         let horizon = at.model(self.horizon);
         rule.dead_zone(horizon).excess(pull) / horizon.mul_add(rule.l2, stiffness).max(FLOOR)
     }
@@ -64,12 +73,14 @@ impl<L: Real> Average<L> {
 impl ScaleFree {
     pub(super) fn start_averaged_round(&self, bank: &mut Bank, columns: &Columns, round: &Round) {
         let span = columns.span();
-        if !round.shifts.is_empty() {
+        if round.shifts.iter().any(|&shift| shift != 0.0) {
             self.follow_centres(bank, columns, round.shifts);
         }
         if (round.start..round.end).contains(&(bank.pace.dial.search.rows as u64 / 2)) && !round.online {
             // The first epoch's drift is measured from its middle.
-            bank.panels.iter_mut().for_each(|panel| _ = drift(self, panel, Shared { pace: &bank.pace, columns }));
+            bank.panels
+                .iter_mut()
+                .for_each(|panel| _ = drift(self, panel, Shared { pace: &bank.pace, columns }));
         }
 
         let before = bank.pace.dial;
@@ -78,17 +89,23 @@ impl ScaleFree {
         // Uneven weights make the rows noisier, as more columns would.
         let width = self.steering_columns(bank, columns) * columns.unevenness();
         // As large a step as the rows allow, then one that decays as 1/√t.
-        dial.inertia = 0.5 * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (10.0 * width), 1.0).sqrt();
+        dial.inertia =
+            0.5 * width.min(0.3 * dial.horizon) * f64::max(dial.horizon / (10.0 * width), 1.0).sqrt();
         dial.intercept_rate = self.intercept_rate(&dial, columns);
 
         let new = span.tabulate(|column| self.stiffness(&dial, columns, column));
-        let growth = largest_growth(round.start as f64) * (dial.curvature * dial.inertia) / (before.curvature * before.inertia);
+        let growth = largest_growth(round.start as f64) * (dial.curvature * dial.inertia)
+            / (before.curvature * before.inertia);
         let trusted = round.online && before.inertia > 0.0;
         let mut entries = new.iter();
         let matched = span.tabulate(|column| {
             let (old, &new) = (bank.pace.columns[0][column], entries.next().unwrap_or(&FLOOR));
             // A rare column's moment jumps with each row that stores it, which is no change of scale.
-            if trusted && old > FLOOR && columns.frequency(column) > 0.5 { new.min(old * growth) } else { new }
+            if trusted && old > FLOOR && columns.frequency(column) > 0.5 {
+                new.min(old * growth)
+            } else {
+                new
+            }
         });
         self.restiffen(bank, span, &matched);
         if self.nu > 0.0 {
@@ -150,9 +167,18 @@ impl ScaleFree {
 
     /// The pull that gives the same weight under stiffness `new` as `pull` does under `old`.
     #[inline(always)]
-    fn carry<C: Cursor>(&self, at: C, of: Average<C::Lanes>, pull: C::Value, old: C::Value, new: C::Value) -> C::Value {
+    fn carry<C: Cursor>(
+        &self,
+        at: C,
+        of: Average<C::Lanes>,
+        pull: C::Value,
+        old: C::Value,
+        new: C::Value,
+    ) -> C::Value {
         let horizon = at.model(of.horizon);
-        let carried = of.weight(self, at, pull, old).mul_add(horizon.mul_add(self.l2, new), self.dead_zone(horizon).absorbed(pull));
+        let carried = of
+            .weight(self, at, pull, old)
+            .mul_add(horizon.mul_add(self.l2, new), self.dead_zone(horizon).absorbed(pull));
         carried.clamp(-LARGEST_PULL, LARGEST_PULL)
     }
 
@@ -208,7 +234,14 @@ impl ScaleFree {
     }
 
     /// Stops when the returned model has all but stopped moving, or the objective has stopped falling.
-    pub(super) fn end_averaged_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd, objective: f64, threshold: Option<f64>) {
+    pub(super) fn end_averaged_epoch(
+        &self,
+        bank: &mut Bank,
+        columns: &Columns,
+        epoch: &EpochEnd,
+        objective: f64,
+        threshold: Option<f64>,
+    ) {
         let shared = Shared { pace: &bank.pace, columns };
         let moved: f64 = bank.panels.iter_mut().map(|panel| drift(self, panel, shared)).sum();
         let Some(threshold) = threshold else { return };

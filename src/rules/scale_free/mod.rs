@@ -18,15 +18,15 @@
 
 mod anchored;
 mod averaged;
+mod step;
 
 use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvature, scale_rows};
 use super::sweep;
-use super::visit::{Addition, State, Iterate, Outcome, Step, Turn, extend_average, visit_rows};
+use super::visit::visit_rows;
 use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit, ties_intercept};
-use crate::bank::{Bank, Cursor, Dial, Kernel, Pace, Panel, Registers, Search, Span, with_kernel};
+use crate::bank::{Bank, Dial, Pace, Panel, Search, Span};
 use crate::data::{Batch, Columns};
 use crate::error::Result;
-use crate::loss::Pull;
 use crate::model::Weights;
 use crate::simd::{Buffer, Real};
 use crate::{Loss, Params, Task};
@@ -81,47 +81,12 @@ impl ScaleFree {
     }
 
     fn intercept_rate(&self, dial: &Dial, columns: &Columns) -> f64 {
-        f64::from(self.params.fit_intercept || ties_intercept(&self.params, columns)) / (dial.curvature * dial.inertia * columns.mean_weight()).max(FLOOR)
+        f64::from(self.params.fit_intercept || ties_intercept(&self.params, columns))
+            / (dial.curvature * dial.inertia * columns.mean_weight()).max(FLOOR)
     }
 
     fn effective_columns(&self, dial: &Dial, columns: &Columns) -> f64 {
         effective_columns(columns, dial.curvature, self.l1 + self.l2)
-    }
-
-    /// `xᵀDx` over the columns that a change in pull of up to `bound` can bring out of the dead zone.
-    #[inline(always)]
-    fn live_reach<K: Kernel>(&self, kernel: K, panel: &Panel, turn: Turn, bound: K::Lanes) -> K::Lanes {
-        let (row, z, horizon) = (turn.row(kernel), &*panel.planes[0], turn.shared.pace.dial.horizon);
-        let scaled = row.part(&turn.scratch.scaled);
-        kernel.sum(row.span, bound.nonzero(), #[inline(always)] |at, sum| {
-            let (value, cell) = (at.entry(row.values), at.cell(z));
-            let (zone, moved) = (self.dead_zone(cell.splat(horizon)), value.mul_add(at.model(bound), cell));
-            let moves = (zone.excess(moved) - zone.excess(cell)).differs(0.0);
-            value.mul_add(at.entry(scaled), sum).when(moves, sum)
-        })
-    }
-
-    /// Takes an implicit step of unbounded pull on the origin, as if it were a row whose score must be zero.
-    fn tie_intercept(&self, panel: &mut Panel, Shared { pace, columns }: Shared) {
-        let (centres, dial, rates) = (columns.centres(), &pace.dial, &*pace.columns[1]);
-        let span = if columns.tally.dense { columns.span() } else { Span::listed(columns.width, centres.columns) };
-        let Panel { registers, planes: [z, lag, _], grid, pulls, .. } = panel;
-        with_kernel!(model: grid.layout, span.is_sparse(), kernel => {
-            let intercept = kernel.load(&registers.intercept);
-            let offset = kernel.fold::<false>(span, grid.mask(), #[inline(always)] |at, sum| {
-                let weight = self.dead_zone(sum.splat(dial.horizon)).excess(at.cell(z)) * at.column(rates);
-                weight.mul_add(at.column(centres.values), sum)
-            });
-            let reach = kernel.fold::<false>(span, grid.mask(), #[inline(always)] |at, sum| {
-                (at.column(centres.values) * at.column(rates)).mul_add(at.column(centres.values), sum)
-            });
-            let pull = (intercept - offset) / (reach + dial.intercept_rate) * kernel.load(&registers.live);
-            kernel.update(span, grid.mask(), #[inline(always)] |at| {
-                at.add(z, pull, at.column(centres.values));
-                at.add(lag, pull * kernel.load(&registers.averaged) * f64::from(pulls.is_empty()), at.column(centres.values));
-            });
-            (intercept - pull * dial.intercept_rate).store(&mut registers.intercept);
-        });
     }
 
     /// The gain in objective that counts as progress: a share `tol` of it. A classifier's loss has a natural
@@ -129,7 +94,10 @@ impl ScaleFree {
     fn threshold(&self, tol: f64, objective: f64, bank: &Bank, columns: &Columns) -> f64 {
         let losses = if matches!(self.params.loss, Loss::Softmax) { 1 } else { bank.models() };
         let dearness = f64::min(bank.pace.dial.search.rows as f64 / 10_000.0, 1.0);
-        let unit = f64::from(self.params.task == Task::Classification) * losses as f64 * columns.mean_weight() * dearness;
+        let unit = f64::from(self.params.task == Task::Classification)
+            * losses as f64
+            * columns.mean_weight()
+            * dearness;
         // Shards approach their consensus slowly, so a small gain says less about what remains.
         let tol = if bank.pace.dial.search.shared { tol / 4.0 } else { tol };
         tol * objective.sqrt() * objective.max(unit).sqrt()
@@ -151,81 +119,6 @@ impl ScaleFree {
 #[inline(always)]
 fn is_anchored(panel: &Panel) -> bool {
     !panel.pulls.is_empty()
-}
-
-impl Step for ScaleFree {
-    const ADDS_ROWS: bool = true;
-    const PULLS: bool = true;
-    const READS_SCALED: bool = true;
-
-    #[inline(always)]
-    fn is_plain(&self) -> bool {
-        !self.has_dead_zone
-    }
-
-    #[inline(always)]
-    fn lags(&self, panel: &Panel) -> bool {
-        !is_anchored(panel)
-    }
-
-    #[inline(always)]
-    fn weight<K: Kernel>(&self, _: K, (panel, registers): State<K>, shared: Shared, which: Iterate) -> impl Fn(K::At) -> K::Value {
-        let (z, lag, pace) = (&*panel.planes[0], &*panel.planes[1], shared.pace);
-        let (stiffness, rates, horizon) = (&*pace.columns[0], &*pace.columns[1], pace.dial.horizon);
-        let average = averaged::Average::of(registers, horizon);
-        let averaged = which == Iterate::Returned && registers.averaged.nonzero() != 0;
-        #[inline(always)]
-        move |at| {
-            let cell = at.cell(z);
-            if averaged {
-                average.weight(self, at, average.pull(at, cell, at.cell(lag)), at.column(stiffness))
-            } else {
-                self.dead_zone(cell.splat(horizon)).excess(cell) * at.column(rates)
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn product<K: Kernel>(&self, kernel: K, (panel, _): State<K>, turn: Turn, models: u8) -> K::Lanes {
-        let (row, z, horizon) = (turn.row(kernel), &*panel.planes[0], turn.shared.pace.dial.horizon);
-        let scaled = row.part(&turn.scratch.scaled);
-        if turn.plain || !self.has_dead_zone {
-            return kernel.dot(row.span, models, scaled, z);
-        }
-        kernel.sum(row.span, models, #[inline(always)] |at, sum| {
-            at.entry(scaled).mul_add(self.dead_zone(sum.splat(horizon)).excess(at.cell(z)), sum)
-        })
-    }
-
-    #[inline(always)]
-    fn learn<K: Kernel>(&self, kernel: K, panel: &mut Panel, registers: &mut Registers<K::Lanes>, turn: Turn, outcome: Outcome<K::Lanes>) -> Addition<K::Lanes> {
-        let (Outcome { y, weight, loss, .. }, dial) = (outcome, &turn.shared.pace.dial);
-        let mut pull = turn.pull(panel, outcome);
-        let previous = pull.previous;
-        // Softmax pulls were balanced for the whole reach.
-        if !turn.plain && self.has_dead_zone && !matches!(turn.loss, Loss::Softmax) {
-            let of_intercept = kernel.splat(dial.intercept_rate + FLOOR);
-            let bound = turn.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, loss) - previous;
-            pull.reach = of_intercept + self.live_reach(kernel, panel, turn, bound);
-        }
-        let new = turn.loss.implicit_pull(pull, loss);
-        let change = new - previous;
-
-        let addition = [change, change * registers.averaged];
-        registers.intercept = change.mul_add(dial.intercept_rate, registers.intercept);
-        if is_anchored(panel) {
-            new.set_nth(&mut panel.pulls, turn.id());
-            registers.churn = (change * pull.reach).mul_add(change, registers.churn);
-        } else {
-            // Later iterates count for more, and `scale_sum` collects the horizon that each had.
-            extend_average(registers, kernel.splat(turn.step as i64 as f64), kernel.splat(dial.horizon));
-        }
-        if turn.loss.has_own_units() {
-            let (bend, basis) = turn.loss.curvature(y, loss);
-            (registers.bend, registers.bend_basis) = (weight.mul_add(bend, registers.bend), weight.mul_add(basis, registers.bend_basis));
-        }
-        addition
-    }
 }
 
 impl Rule for ScaleFree {
@@ -261,17 +154,32 @@ impl Rule for ScaleFree {
 
     fn start_fit(&self, bank: &mut Bank, columns: &Columns, outlook: &Outlook) -> Result<()> {
         measure_curvature(bank);
-        let (rows, cells) = (outlook.numbered_rows.unwrap_or(usize::MAX), bank.panels.iter().map(|p| p.grid.cells()).sum());
+        let (rows, cells) =
+            (outlook.numbered_rows.unwrap_or(usize::MAX), bank.panels.iter().map(|p| p.grid.cells()).sum());
         let lanes: usize = bank.panels.iter().map(|panel| panel.grid.lanes()).sum();
         let affordable = outlook.numbered_rows.is_some() && rows * lanes <= PULL_BUDGET.max(rows).max(cells);
         // The perceptron's optimum is w = 0, so it must not reach it.
         let may_remember = affordable && !matches!(self.params.loss, Loss::Perceptron);
         let dial = &mut bank.pace.dial;
-        dial.search = Search { rows: outlook.rows, may_remember, shared: outlook.shared, previous: f64::MAX, best: f64::MAX, ..Search::default() };
+        dial.search = Search {
+            rows: outlook.rows,
+            may_remember,
+            shared: outlook.shared,
+            previous: f64::MAX,
+            best: f64::MAX,
+            ..Search::default()
+        };
 
         if outlook.shared {
             // One-class scores are about the mean row's products with the rows, so their spread is the unit.
-            let spread = || columns.span().columns().map(|column| columns.mean(column).powi(2) * columns.moment(column)).sum::<f64>().sqrt();
+            let spread = || {
+                columns
+                    .span()
+                    .columns()
+                    .map(|column| columns.mean(column).powi(2) * columns.moment(column))
+                    .sum::<f64>()
+                    .sqrt()
+            };
             if self.nu > 0.0 || dial.curvature == 0.0 {
                 dial.curvature = if self.nu > 0.0 { f64::clamp(0.3 / spread(), 1e-100, 1e100) } else { 1.0 };
             }
@@ -279,7 +187,8 @@ impl Rule for ScaleFree {
         }
         // Only averaged steps can begin from given weights, or find out the curvature as they go.
         let cold = !outlook.warm && self.nu == 0.0 && dial.curvature > 0.0;
-        let few_rows = || (outlook.rows as f64) < ROWS_PER_COLUMN_TO_AVERAGE * self.effective_columns(dial, columns);
+        let few_rows =
+            || (outlook.rows as f64) < ROWS_PER_COLUMN_TO_AVERAGE * self.effective_columns(dial, columns);
         if may_remember && cold && (self.has_dead_zone || few_rows()) {
             return self.start_anchored(bank, columns, rows);
         }
@@ -322,8 +231,12 @@ impl Rule for ScaleFree {
             self.end_averaged_epoch(bank, columns, epoch, objective, threshold);
         }
         // The usual one-class objective differs from the one about the mean row by a constant.
-        let offset = || 1.0 - 0.5 * columns.span().columns().map(|column| columns.mean(column).powi(2)).sum::<f64>();
-        Ok(Verdict { objective: if self.nu > 0.0 { objective + self.nu * offset() } else { objective }, step_size })
+        let offset =
+            || 1.0 - 0.5 * columns.span().columns().map(|column| columns.mean(column).powi(2)).sum::<f64>();
+        Ok(Verdict {
+            objective: if self.nu > 0.0 { objective + self.nu * offset() } else { objective },
+            step_size,
+        })
     }
 
     fn next_epoch(&self, bank: &mut Bank, columns: &Columns, epoch: &EpochEnd) -> Result<()> {
