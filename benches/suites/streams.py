@@ -45,7 +45,8 @@ def files():
             *(seconds(read, folder / "train") for read in readers),
         )
 
-        model = schuss.SGDClassifier("log_loss", alpha=1e-6, max_iter=5, tol=None, random_state=0)
+        # The peer has no penalty by default.
+        model = schuss.SGDClassifier("log_loss", alpha=1e-7, max_iter=5, tol=None, random_state=0)
         peer = seconds(wabbit, f"-d {folder}/train.vw -c -k --passes 5 -f {folder}/model")
         ours = seconds(model.fit_stream, schuss.SvmlightFile(folder / "train", n_features=shape.columns))
         auc = metrics.roc_auc_score(y[:20_000], model.decision_function(X[:20_000]))
