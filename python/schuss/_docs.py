@@ -68,7 +68,7 @@ power_t : float, default=None
     The exponent of "invscaling". None is 0.25 for regression, and otherwise 0.5.
 average : bool or int, default=False
     Whether a textbook schedule returns the mean of its iterates, or the step from which it does.""",
-    "session": """\
+    "running": """\
 verbose : int, default=0
     Whether `fit` shows a progress bar.
 warm_start : bool, default=False

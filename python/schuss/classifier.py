@@ -128,7 +128,7 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
     {alpha}
     {training}
     {patience}
-    {session}
+    {running}
 
     Attributes
     ----------

@@ -27,7 +27,7 @@ class SGDOneClassSVM(OutlierMixin, BaseStreamingSGD):
     nu : float, default=0.5
         The share of the training weight that is flagged, above 0 and at most 1.
     {training}
-    {session}
+    {running}
 
     Attributes
     ----------

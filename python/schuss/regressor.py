@@ -67,7 +67,7 @@ class SGDRegressor(BaseRegressor, BaseStreamingSGD):
     {alpha}
     {training}
     {patience}
-    {session}
+    {running}
 
     Attributes
     ----------
