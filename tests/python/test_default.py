@@ -212,6 +212,12 @@ def test_one_class_flags_nu_and_finds_the_svm(layout, nu, unit):
     assert cost(model.coef_ / unit) == pytest.approx(cost(exact), rel=0.002)
 
 
+def test_one_class_with_nu_of_1_finds_the_mean_row_from_any_seed():
+    X = np.abs(awkward("counts", False, 600)[0] + problem(600)[0]) * np.geomspace(1, 30, 12)
+    for seed in range(20):
+        assert SGDOneClassSVM(1.0, random_state=seed).fit(X).coef_ == pytest.approx(X.mean(axis=0), rel=1e-3)
+
+
 def test_one_class_flags_nu_of_the_weight():
     X, weights = np.abs(problem(2000)[0]), np.random.default_rng(0).exponential(10, 2000)
     flagged = SGDOneClassSVM(0.2, random_state=0).fit(X, sample_weight=weights).predict(X) == -1

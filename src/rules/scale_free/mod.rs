@@ -38,6 +38,8 @@ const PULL_BUDGET: usize = 1 << 22;
 const ROWS_BETWEEN_TIES: u64 = 16;
 /// Stands in for a curvature that no row has shown yet: the first rows are then fitted exactly.
 const UNKNOWN_CURVATURE: f64 = 1e-30;
+/// At ν = 1 the one-class loss would vanish, and leave nothing to measure steps and progress by.
+const LEAST_QUANTILE: f64 = 1e-6;
 
 pub struct ScaleFree {
     params: Params,
@@ -54,7 +56,7 @@ impl ScaleFree {
         let (l1, l2) = params.penalty.shares();
         let nu = params.nu();
         if nu > 0.0 {
-            params.loss = Loss::Quantile { quantile: 1.0 - nu };
+            params.loss = Loss::Quantile { quantile: f64::max(1.0 - nu, LEAST_QUANTILE) };
         }
         let (l1, l2) = (l1 * params.alpha, l2 * params.alpha);
         Self { l1, l2, has_dead_zone: l1 > 0.0 || params.positive, nu, params }
