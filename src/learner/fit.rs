@@ -56,16 +56,12 @@ impl Learner {
             }
             None => None,
         };
-        let start = options
-            .start
-            .map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts))
-            .transpose()?;
         let sources = Sources {
             training: &mut training,
             validation: validation.as_mut().map(|rows| rows as _),
             rows_per_epoch,
         };
-        Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
+        Self::fit_sources(setup, memo, sources, options)
     }
 
     /// [`Self::fit`] on rows that are kept on disk.
@@ -81,10 +77,6 @@ impl Learner {
         if matches!(params.loss, Loss::Tweedie { .. }) {
             training.pass(Order::AsGiven, &mut |examples, _| examples.data.check_domain(&params.loss))?;
         }
-        let start = options
-            .start
-            .map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts))
-            .transpose()?;
         let sources = Sources {
             training,
             validation: validation.map(|rows| rows as _),
@@ -94,16 +86,16 @@ impl Learner {
             totals: if depends_on_rows(params) { totals } else { Totals::default() },
             ..Memo::new(params.random_state)
         };
-        Self::fit_sources(setup, memo, sources, start.as_ref(), options.monitor.unwrap_or(&mut ()))
+        Self::fit_sources(setup, memo, sources, options)
     }
 
-    fn fit_sources(
-        setup: Setup,
-        mut memo: Memo,
-        sources: Sources,
-        start: Option<&Model>,
-        monitor: &mut dyn Monitor,
-    ) -> Result<Self> {
+    fn fit_sources(setup: Setup, mut memo: Memo, sources: Sources, options: FitOptions) -> Result<Self> {
+        let start = options
+            .start
+            .map(|(weights, intercepts)| Model::from_rows(setup.shape, weights, intercepts))
+            .transpose()?;
+        let mut unwatched = ();
+        let (start, monitor) = (start.as_ref(), options.monitor.unwrap_or(&mut unwatched));
         let Sources { training, validation, rows_per_epoch } = sources;
         let (params, mut generator) = (setup.training_params(), memo.generator.clone());
         let mut trainer = setup.new_trainer(setup.columns_for_fit(start)?)?;
