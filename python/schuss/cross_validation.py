@@ -86,6 +86,8 @@ class BaseCV(BaseSGD):
         splitter = check_cv(self.cv, encoded, classifier=is_classifier(self))
         folds = [(numbers[train], numbers[test]) for train, test in splitter.split(rows, encoded, groups)]
         scorer = None if self.scoring is None else check_scoring(self, self.scoring)
+        # A named scorer only predicts, so passing the scores through saves copying the rows.
+        identity = self._stand_in(self._identity(targets)) if isinstance(self.scoring, str) else None
         scores = np.empty((len(alphas), len(folds)))
 
         def score(alpha: int, fold: int, core: Learner) -> None:
@@ -93,9 +95,8 @@ class BaseCV(BaseSGD):
             if scorer is None:
                 scores[alpha, fold] = core.score(data, test)
                 return
-            if isinstance(self.scoring, str):
-                # A named scorer only predicts, so passing the scores through saves copying the rows.
-                model, held = self._stand_in(self._identity(targets)), core.predict(rows, SCORE, False, test)
+            if identity is not None:
+                model, held = identity, core.predict(rows, SCORE, False, test)
                 assert held is not None
                 held = held.reshape(len(test), -1)
             else:
