@@ -1,9 +1,8 @@
 //! The weights that predict, in the caller's coordinates.
 
-use crate::bank::{Grid, Kernel, Lanes, Shape, TILE, with_kernel};
 use crate::data::{BLOCK_ROWS, Block, Centres, Columns, Matrix, Rotation, Rows};
 use crate::error::{Error, Result, require_length};
-use crate::simd::{Buffer, LANES, Real, reserve};
+use crate::kernel::{Buffer, Grid, Kernel, LANES, Lanes, Real, Shape, TILE, reserve, with_kernel};
 
 /// The weights and intercepts of one panel.
 pub struct Weights {

@@ -3,24 +3,13 @@
 //! A bank is plain numbers. What they mean is up to the [`Rule`](crate::rules::Rule) that trains it, so
 //! saving, restoring and undoing are the same for every rule.
 
-mod interleaved;
-mod kernel;
-mod loops;
 mod registers;
-mod shape;
-mod span;
-mod stacked;
 
-pub(crate) use interleaved::Interleaved;
-pub(crate) use kernel::{Cursor, Kernel, TILE, with_kernel};
-pub(crate) use registers::{Lanes, Registers, Standing};
+pub(crate) use registers::{Registers, Standing};
 use serde::{Deserialize, Serialize};
-pub(crate) use shape::{Grid, Layout, Shape};
-pub(crate) use span::Span;
-pub(crate) use stacked::{Stacked, scalar};
 
 use crate::error::Result;
-use crate::simd::{Buffer, LANES, padded};
+use crate::kernel::{Buffer, Grid, Kernel, LANES, Lanes, padded};
 
 /// Up to eight models: one vector's worth. A panel is the unit of threading, and its arithmetic never
 /// depends on another thread's.
@@ -62,6 +51,14 @@ impl Panel {
     #[inline(always)]
     pub fn is_live(&self) -> bool {
         self.registers.live.iter().any(|&live| live != 0.0)
+    }
+
+    #[inline(always)]
+    pub fn held<K: Kernel>(&self, kernel: K) -> Registers<K::Lanes> {
+        self.registers.map(
+            #[inline(always)]
+            |lanes| kernel.load(lanes),
+        )
     }
 
     /// Gives each of `rows` rows a pull of zero.

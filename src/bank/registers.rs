@@ -1,9 +1,6 @@
 //! The scalars that each model keeps beside its weights.
 
-use crate::simd::LANES;
-
-/// One number for each model of a panel.
-pub type Lanes = [f64; LANES];
+use crate::kernel::{LANES, Lanes};
 
 macro_rules! registers {
     ($($(#[$doc:meta])* $name:ident,)*) => {

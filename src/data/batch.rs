@@ -1,9 +1,9 @@
 //! A staged block of rows, with the target and the weight that each model sees.
 
 use super::{BLOCK_ROWS, Block, Centres, Dataset, Rows, Targets};
-use crate::bank::{Kernel, Panel};
+use crate::bank::Panel;
 use crate::error::Result;
-use crate::simd::{LANES, Real, prefetch};
+use crate::kernel::{Kernel, LANES, Real, prefetch};
 
 /// Which rows each of several folds trains on.
 #[derive(Clone, Copy)]

@@ -6,8 +6,7 @@
 use std::cell::Cell;
 
 use super::Rotation;
-use crate::bank::{Span, TILE};
-use crate::simd::{Buffer, LANES, padded, prefetch};
+use crate::kernel::{Buffer, LANES, Span, TILE, padded, prefetch};
 
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Block, Centres, Rotation};
-use crate::bank::{Cursor, Kernel, Span, with_kernel};
 use crate::error::Result;
-use crate::simd::{Buffer, Real, padded};
+use crate::kernel::{Buffer, Cursor, Kernel, Real, Span, padded, with_kernel};
 
 /// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
 /// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored

@@ -2,7 +2,7 @@
 
 use super::{Block, Centres, Element, LARGEST, Rows};
 use crate::error::Result;
-use crate::simd::{LANES, Real, Simd, load, padded, prefetch, splat};
+use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat};
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]

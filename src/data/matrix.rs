@@ -6,9 +6,8 @@ use ndarray::{ArrayBase, ArrayView2, Data, Ix2};
 use sprs::{CsMatBase, CsMatViewI, SpIndex};
 
 use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
-use crate::bank::TILE;
 use crate::error::{Error, Result, require_length};
-use crate::simd::vectorized;
+use crate::kernel::{TILE, vectorized};
 
 /// Rows and columns are numbered in 32 bits. Stored entries are not limited.
 const MOST_ROWS_OR_COLUMNS: usize = u32::MAX as usize;

@@ -5,7 +5,7 @@
 //! in any orthogonal basis, so the objective doesn't change.
 
 use super::Block;
-use crate::simd::{LANES, Real, padded, splat, vectorized};
+use crate::kernel::{LANES, Real, padded, splat, vectorized};
 
 /// The most columns that are rotated: each row costs the square of it.
 pub const MOST_ROTATED: usize = 64;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matrix::{Indices, Values, with_slice};
 use super::{Block, Centres, Element, Rows};
 use crate::error::{Error, Result};
-use crate::simd::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
+use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
 /// Which columns each row stores. Offsets and indices are known to be in range.
 #[derive(Clone)]

@@ -96,7 +96,7 @@ impl Spool {
             self.width = self.width.max(table.width);
             let mut columns = &table.columns[..];
             for (values, labels) in table.values.iter().zip(table.labels.iter()) {
-                let span = crate::bank::Span::listed(
+                let span = crate::kernel::Span::listed(
                     table.width,
                     columns.split_off(..values.len()).unwrap_or_default(),
                 );

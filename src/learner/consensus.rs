@@ -7,8 +7,8 @@
 use super::{Learner, Memo, Notes, Origin, Setup};
 use crate::data::{Dataset, Examples, Outputs, Rows, Tally};
 use crate::error::{Error, Result, require_length};
+use crate::kernel::LANES;
 use crate::rules::{EpochEnd, Outlook};
-use crate::simd::LANES;
 use crate::train::{Pass, Trainer, Unit, seeded, shuffle};
 use crate::{ClassWeight, Epoch, Loss, Params, Solver, Task, Warning};
 

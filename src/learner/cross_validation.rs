@@ -5,11 +5,10 @@ use std::ops::ControlFlow;
 use super::fit::weighty;
 use super::weighing::Totals;
 use super::{Learner, Memo, Origin, Setup};
-use crate::bank::{Grid, Shape};
 use crate::data::{Dataset, Examples, Folds, Outputs};
 use crate::error::{Error, Result};
+use crate::kernel::{Buffer, Grid, LANES, Shape};
 use crate::model::{Model, Weights};
-use crate::simd::{Buffer, LANES};
 use crate::train::{Plan, Trainer, seeded};
 use crate::{Loss, Monitor, Params, Task};
 

@@ -3,8 +3,8 @@
 use super::{Learner, Setup};
 use crate::data::{BLOCK_ROWS, Batch, Centres, Examples, Rows};
 use crate::error::{Error, Result};
+use crate::kernel::LANES;
 use crate::model::Model;
-use crate::simd::LANES;
 use crate::train::Source;
 use crate::{Loss, LossFunction, Params, PenaltyFunction, Warning};
 

@@ -1,9 +1,9 @@
 //! Changes to a learner between batches: other weights, more classes, other parameters.
 
 use super::{LIKELY_SPARSE_FROM, Learner, Memo, Origin, Setup};
-use crate::bank::Layout;
 use crate::data::{Outputs, TAME};
 use crate::error::{Error, Result, require_length};
+use crate::kernel::Layout;
 use crate::model::Model;
 use crate::train::seeded;
 use crate::{ClassWeight, Loss, Params, rules};
@@ -43,7 +43,7 @@ impl Learner {
         let setup = Setup::new(&params, width, Outputs::Classes(count), sparse)?;
 
         let (old, old_intercepts) = (self.coefficients()?, self.intercepts());
-        let mut coefficients = crate::simd::zeroed(setup.shape.models * width)?;
+        let mut coefficients = crate::kernel::zeroed(setup.shape.models * width)?;
         let mut intercepts = vec![0.0; setup.shape.models];
         for (class, &position) in positions.iter().enumerate() {
             // The one model of two classes speaks for the second, and its negative for the first.

@@ -9,11 +9,11 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use super::{Learner, Memo, Setup};
-use crate::bank::{Dial, Layout, Shape};
+use crate::bank::Dial;
 use crate::data::{Columns, Tally};
 use crate::error::{Error, Result};
+use crate::kernel::{Buffer, Layout, Shape};
 use crate::model::Model;
-use crate::simd::Buffer;
 use crate::train::Trainer;
 
 const FORMAT: &str = "schuss";

@@ -9,9 +9,9 @@ use crate::bank::Standing;
 use crate::data::{Centres, Dataset, Examples, Rows};
 use crate::error::{Error, Result};
 use crate::io::Stored;
+use crate::kernel::LANES;
 use crate::model::Model;
 use crate::rules::{Patience, Verdict};
-use crate::simd::LANES;
 use crate::train::{InMemory, Order, Plan, Source, Trainer, hold_out};
 use crate::{Epoch, Loss, Monitor, Params, Penalty, Schedule, Solver, Task, Warning};
 

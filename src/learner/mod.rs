@@ -24,9 +24,9 @@ use serde::{Deserialize, Serialize};
 use setup::Setup;
 pub(crate) use weighing::Totals;
 
-use crate::bank::{Shape, Span};
 use crate::data::{Matrix, Outputs};
 use crate::error::Result;
+use crate::kernel::{Shape, Span};
 use crate::model::Model;
 use crate::train::{Generator, Trainer, seeded};
 use crate::{Epoch, Params, Schedule, Warning};
@@ -219,7 +219,7 @@ impl Learner {
     /// The weights, with a row for each linear model.
     pub fn coefficients(&self) -> Result<ndarray::Array2<f64>> {
         let Shape { width, models, .. } = self.setup.shape;
-        let mut rows = crate::simd::zeroed(models * width)?;
+        let mut rows = crate::kernel::zeroed(models * width)?;
         self.with_model(None, |model| model.write_rows(&mut rows));
         Ok(ndarray::Array2::from_shape_vec((models, width), rows).expect("the length is the product"))
     }

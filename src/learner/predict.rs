@@ -6,7 +6,7 @@ use super::Learner;
 use crate::Loss;
 use crate::data::{IntoMatrix, Matrix, Outputs};
 use crate::error::{Error, Result, require_length};
-use crate::simd::{LANES, Real, load, padded, vectorized, zeroed};
+use crate::kernel::{LANES, Real, load, padded, vectorized, zeroed};
 
 /// What to predict for each row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

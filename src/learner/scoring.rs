@@ -4,8 +4,8 @@ use super::predict::best_class;
 use super::{Learner, Setup};
 use crate::data::{BLOCK_ROWS, Batch, Centres, Dataset, Examples, Outputs};
 use crate::error::{Error, Result};
+use crate::kernel::LANES;
 use crate::model::Model;
-use crate::simd::LANES;
 use crate::train::{InMemory, Order, Source};
 
 /// The weighted sums behind one output's R², about the first target so that an offset costs no digits.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::bank::{Layout, Shape};
 use crate::data::{Columns, Dataset, Outputs};
 use crate::error::{Error, Result, require_length};
+use crate::kernel::{Layout, Shape};
 use crate::model::Model;
 use crate::train::Trainer;
 use crate::{ClassWeight, Loss, Params, Schedule, Solver, Task};

@@ -8,11 +8,11 @@ use super::step::{Addition, Iterate, Outcome, State, Step, Turn};
 use super::sweep;
 use super::visit::visit_rows;
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
+use crate::bank::{Bank, Panel, Registers};
 use crate::data::Columns;
 use crate::error::Result;
+use crate::kernel::{Cursor, Kernel, Real, Span};
 use crate::model::Weights;
-use crate::simd::Real;
 use crate::{Params, Penalty};
 
 const DELTA: f64 = 1e-10;

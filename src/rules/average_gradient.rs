@@ -14,11 +14,11 @@ use super::step::{Addition, Iterate, Outcome, State, Step, Turn};
 use super::sweep;
 use super::visit::visit_rows;
 use super::{EpochEnd, Outlook, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
+use crate::bank::{Bank, Panel, Registers};
 use crate::data::Columns;
 use crate::error::{Error, Result};
+use crate::kernel::{Cursor, Kernel, Real, Span};
 use crate::model::Weights;
-use crate::simd::Real;
 use crate::{Params, Solver};
 
 pub struct AverageGradient {

@@ -11,11 +11,11 @@ use super::sweep;
 use super::visit::visit_rows;
 use super::{EpochEnd, Rule, Scratch, Shared, Verdict, Visit};
 use crate::Params;
-use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span};
+use crate::bank::{Bank, Panel, Registers};
 use crate::data::Columns;
 use crate::error::Result;
+use crate::kernel::{Cursor, Kernel, LANES, Real, Span};
 use crate::model::Weights;
-use crate::simd::{LANES, Real};
 
 const BETA: f64 = 1.0;
 

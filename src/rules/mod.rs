@@ -17,9 +17,10 @@ use std::sync::Arc;
 pub(crate) use patience::Patience;
 pub(crate) use visit::{Scratch, Visit};
 
-use crate::bank::{Bank, Pace, Panel, Span};
+use crate::bank::{Bank, Pace, Panel};
 use crate::data::{Batch, Columns};
 use crate::error::Result;
+use crate::kernel::Span;
 use crate::model::Weights;
 use crate::{Loss, Params, Schedule, Solver, Task};
 

@@ -5,7 +5,7 @@ use super::sweep::penalties;
 use super::{EpochEnd, Shared, Verdict};
 use crate::bank::{Bank, Registers};
 use crate::data::Columns;
-use crate::simd::LANES;
+use crate::kernel::LANES;
 use crate::{Params, Schedule};
 
 /// `adaptive` divides the step size by this, until it is at most [`SMALLEST_STEP`].

@@ -1,10 +1,10 @@
 //! What the rules with a step size for each column have in common.
 
 use super::{Scratch, Visit};
-use crate::bank::{Bank, Cursor, Kernel, with_kernel};
+use crate::bank::Bank;
 use crate::data::Columns;
 use crate::error::Result;
-use crate::simd::Real;
+use crate::kernel::{Cursor, Kernel, Real, with_kernel};
 
 /// The least stiffness of a column. Its inverse is finite, and times a constant column's zero is zero.
 pub const FLOOR: f64 = 1e-200;

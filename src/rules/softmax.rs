@@ -3,9 +3,9 @@
 use super::preconditioner::FLOOR;
 use super::step::{Outcome, Step, Turn};
 use crate::Loss;
-use crate::bank::{Kernel, Panel};
+use crate::bank::Panel;
 use crate::data::Batch;
-use crate::simd::Real;
+use crate::kernel::{Kernel, Real};
 
 /// Leaves in each panel its classes' log probabilities under softmax.
 #[inline(always)]
@@ -13,7 +13,7 @@ pub fn score_jointly<K: Kernel>(kernel: K, rule: &impl Step, panels: &mut [Panel
     const NEVER: f64 = -1e300;
     let mut highest = kernel.splat(NEVER);
     for panel in &mut *panels {
-        let registers = kernel.registers(panel);
+        let registers = panel.held(kernel);
         let score = rule
             .product(kernel, (panel, &registers), turn, panel.grid.mask())
             .mul_add(registers.scale, registers.intercept);

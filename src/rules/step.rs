@@ -3,10 +3,10 @@
 use super::preconditioner::FLOOR;
 use super::{Rule, Scratch, Shared};
 use crate::Loss;
-use crate::bank::{Cursor, Kernel, Panel, Registers};
+use crate::bank::{Panel, Registers};
 use crate::data::{BLOCK_ROWS, Block, Row};
-use crate::loss::{Evaluation, Pull};
-use crate::simd::Real;
+use crate::kernel::{Cursor, Kernel, Real};
+use crate::problem::{Evaluation, Pull};
 
 /// The row that is being visited.
 #[derive(Clone, Copy)]

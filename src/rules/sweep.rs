@@ -2,9 +2,9 @@
 
 use super::Shared;
 use super::step::{Iterate, Step};
-use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Span, with_kernel};
+use crate::bank::{Bank, Panel};
+use crate::kernel::{Cursor, Kernel, Lanes, Real, Span, with_kernel};
 use crate::model::Weights;
-use crate::simd::Real;
 
 /// [`Rule::import`](super::Rule::import) for a first plane of `stiffness · w + threshold · sign(w)`.
 pub fn encode(bank: &mut Bank, weights: &[Weights], stiffness: f64, threshold: f64) {
@@ -19,7 +19,7 @@ pub fn encode(bank: &mut Bank, weights: &[Weights], stiffness: f64, threshold: f
 /// [`Rule::export`](super::Rule::export) for any rule.
 pub fn export(rule: &impl Step, panel: &Panel, shared: Shared, span: Span, target: &mut Weights) {
     with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-        let registers = kernel.registers(panel);
+        let registers = panel.held(kernel);
         let (weight, values) = (rule.weight(kernel, (panel, &registers), shared, Iterate::Returned), &mut *target.values);
         kernel.update(span, panel.grid.mask(), #[inline(always)] |at| at.set(values, weight(at)));
     });
@@ -45,7 +45,7 @@ pub fn weighted_sum(
     entries: &[f64],
 ) -> Lanes {
     with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-        let registers = kernel.registers(panel);
+        let registers = panel.held(kernel);
         let weight = rule.weight(kernel, (panel, &registers), shared, which);
         kernel.total(span, panel.grid.mask(), #[inline(always)] |at, sum| at.entry(entries).mul_add(weight(at), sum))
     })
@@ -55,7 +55,7 @@ pub fn weighted_sum(
 pub fn penalties(rule: &impl Step, panel: &Panel, shared: Shared) -> Lanes {
     let (span, params) = (shared.columns.span(), rule.params());
     let sums = with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-        let registers = kernel.registers(panel);
+        let registers = panel.held(kernel);
         let weight = rule.weight(kernel, (panel, &registers), shared, Iterate::Latest);
         kernel.total(span, panel.grid.mask(), #[inline(always)] |at, sum| sum + params.penalty.cost(weight(at)))
     });
@@ -69,7 +69,7 @@ pub fn drift(rule: &impl Step, panel: &mut Panel, shared: Shared) -> f64 {
     let moments = span.tabulate(|column| shared.columns.moment(column));
     let mut previous = std::mem::take(&mut panel.planes[2]);
     let moved = with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-        let registers = kernel.registers(panel);
+        let registers = panel.held(kernel);
         let weight = rule.weight(kernel, (panel, &registers), shared, Iterate::Returned);
         kernel.total(span, panel.grid.mask(), #[inline(always)] |at, sum| {
             let (now, before) = (weight(at), at.cell(&previous));

@@ -11,11 +11,11 @@ use super::step::{Addition, Iterate, Outcome, State, Step, Turn, extend_average}
 use super::sweep;
 use super::visit::visit_rows;
 use super::{EpochEnd, Round, Rule, Scratch, Shared, Verdict, Visit};
-use crate::bank::{Bank, Cursor, Kernel, Lanes, Panel, Registers, Span, with_kernel};
+use crate::bank::{Bank, Panel, Registers};
 use crate::data::{BLOCK_ROWS, Columns};
 use crate::error::Result;
+use crate::kernel::{Cursor, Kernel, LANES, Lanes, Real, Span, splat, vectorized, with_kernel};
 use crate::model::Weights;
-use crate::simd::{LANES, Real, splat, vectorized};
 use crate::{Params, Penalty, Schedule};
 
 const LARGEST_DERIVATIVE: f64 = 1e12;

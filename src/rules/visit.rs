@@ -11,9 +11,11 @@ use super::Shared;
 use super::softmax::{balance_pulls, score_jointly};
 use super::step::{Outcome, Step, Turn};
 use crate::Loss;
-use crate::bank::{Kernel, Layout, Panel, Registers, Span, TILE, with_kernel};
+use crate::bank::{Panel, Registers};
 use crate::data::{BLOCK_ROWS, Batch, Block};
-use crate::simd::{Buffer, LANES, Real, Simd, prefetch, splat, vectorized};
+use crate::kernel::{
+    Buffer, Kernel, LANES, Layout, Real, Simd, Span, TILE, prefetch, splat, vectorized, with_kernel,
+};
 
 /// Some rows of a staged batch.
 #[derive(Clone)]
@@ -174,7 +176,7 @@ impl<'a, K: Kernel, R: Step> Walk<'a, K, R> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn through(&mut self, panel: &mut Panel, Range { start: mut first, end }: Range<usize>) -> usize {
         let (kernel, block) = (self.kernel, self.origin.block);
-        let mut registers = kernel.registers(panel);
+        let mut registers = panel.held(kernel);
         let live = registers.live.nonzero();
         let read = if R::READS_SCALED { &self.origin.scratch.scaled } else { block.values() };
         while R::ADDS_ROWS && !K::SPARSE && self.visit.may_tile && first + TILE <= end {

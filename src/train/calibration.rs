@@ -3,7 +3,7 @@
 use super::{Trainer, Unit};
 use crate::data::{Batch, Centres, Examples, Rows};
 use crate::error::Result;
-use crate::simd::LANES;
+use crate::kernel::LANES;
 use crate::{Loss, Params, Task};
 
 /// Some rows' targets for one bank, each with its share of their weight.

@@ -6,7 +6,6 @@ mod inspection;
 mod order;
 mod pass;
 mod source;
-mod threads;
 mod undo;
 
 use std::sync::Arc;
@@ -17,12 +16,12 @@ pub(crate) use pass::Pass;
 pub(crate) use source::{InMemory, Source, Visitor};
 pub(crate) use undo::Undo;
 
-use crate::bank::{Bank, Grid, Layout, Panel, Shape, Span};
+use crate::bank::{Bank, Panel};
 use crate::data::{Centres, Columns, Examples, Outputs, Rows};
 use crate::error::Result;
+use crate::kernel::{Grid, LANES, Layout, Shape, Span, reserve};
 use crate::model::{Model, Weights};
 use crate::rules::{self, Rule, Shared};
-use crate::simd::{LANES, reserve};
 use crate::{Params, Schedule};
 
 /// A bank with the rule that trains it.

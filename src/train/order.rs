@@ -4,7 +4,7 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use crate::data::Dataset;
 use crate::error::{Error, Result};
-use crate::simd::prefetch;
+use crate::kernel::prefetch;
 
 pub type Generator = rand_xoshiro::Xoshiro256PlusPlus;
 

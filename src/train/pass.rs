@@ -1,11 +1,11 @@
 //! One pass over some rows: cut into rounds and slices, and shared out among threads.
 
-use super::threads::in_parallel;
 use super::{Trainer, Unit};
 use crate::Monitor;
-use crate::bank::{Layout, Pace, Panel};
+use crate::bank::{Pace, Panel};
 use crate::data::{Batch, Columns, Examples, Matrix, Rows};
 use crate::error::Result;
+use crate::kernel::{Layout, in_parallel};
 use crate::rules::{Round, Rule, Scratch, Shared, Visit};
 
 /// The weights visited between two calls of the monitor: some tens of milliseconds at worst.

@@ -1,10 +1,10 @@
 //! Makes a batch all-or-nothing at a cost that follows the batch: only what it can touch is saved.
 
 use super::Trainer;
-use crate::bank::{Dial, Grid, Layout, Registers, Standing};
+use crate::bank::{Dial, Registers, Standing};
 use crate::data::{Matrix, Tally};
 use crate::error::Result;
-use crate::simd::{Buffer, LANES};
+use crate::kernel::{Buffer, Grid, LANES, Layout};
 
 /// The state that a batch may change, as it was before.
 pub struct Undo {

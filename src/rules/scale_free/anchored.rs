@@ -5,14 +5,14 @@
 //! current pulls. Once the weights stop moving the spring is slack, and they are the objective's optimum.
 
 use super::ScaleFree;
-use crate::bank::{Bank, Cursor, Dial, Kernel, Panel, Span, with_kernel};
+use crate::bank::{Bank, Dial, Panel};
 use crate::data::Columns;
 use crate::error::Result;
+use crate::kernel::{Buffer, Cursor, Kernel, LANES, Real, Span, with_kernel};
 use crate::rules::preconditioner::{FLOOR, measure_curvature};
 use crate::rules::step::{Iterate, Step};
 use crate::rules::sweep::returned_intercepts;
 use crate::rules::{EpochEnd, Shared};
-use crate::simd::{Buffer, LANES, Real};
 
 /// An epoch of this many rows is one strike. A longer one is better evidence, and may count as several.
 pub const ROWS_PER_STRIKE: usize = 2000;
@@ -44,7 +44,7 @@ impl ScaleFree {
             if moved {
                 let mut anchors = std::mem::take(&mut panel.planes[2]);
                 with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-                    let registers = kernel.registers(panel);
+                    let registers = panel.held(kernel);
                 let weight = self.weight(kernel, (panel, &registers), Shared { pace: &bank.pace, columns }, Iterate::Returned);
                     kernel.update(span, panel.grid.mask(), #[inline(always)] |at| at.set(&mut anchors, weight(at) * at.entry(&new)));
                 });
@@ -116,7 +116,7 @@ impl ScaleFree {
         let rate = bank.pace.dial.intercept_rate.max(FLOOR);
         bank.total(|panel| {
             with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
-                let registers = kernel.registers(panel);
+                let registers = panel.held(kernel);
                 let weight = self.weight(kernel, (panel, &registers), shared, Iterate::Latest);
                 let of_weights = kernel.fold::<false>(span, panel.grid.mask(), #[inline(always)] |at, sum| {
                     let force = weight(at) * at.column(springs) - at.cell(&panel.planes[1]);

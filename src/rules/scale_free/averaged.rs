@@ -6,13 +6,13 @@
 
 use super::ScaleFree;
 use super::anchored::ROWS_PER_STRIKE;
-use crate::bank::{Bank, Cursor, Kernel, Panel, Registers, Span, with_kernel};
+use crate::bank::{Bank, Panel, Registers};
 use crate::data::{Batch, Columns, Row};
+use crate::kernel::{Cursor, Kernel, Real, Span, with_kernel};
 use crate::rules::preconditioner::FLOOR;
 use crate::rules::step::Iterate;
 use crate::rules::sweep::{drift, weighted_sum};
 use crate::rules::{EpochEnd, Round, Shared};
-use crate::simd::Real;
 
 /// A column whose second moment grows by more than this at once has changed its scale. Its weight was fitted
 /// to the old one, so it is shrunk to match. In the first rows, all but the wildest jumps are only noise.

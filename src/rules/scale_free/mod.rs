@@ -24,11 +24,11 @@ use super::preconditioner::{DeadZone, FLOOR, effective_columns, measure_curvatur
 use super::sweep;
 use super::visit::visit_rows;
 use super::{EpochEnd, Outlook, Round, Rule, Scratch, Shared, Verdict, Visit, ties_intercept};
-use crate::bank::{Bank, Dial, Pace, Panel, Search, Span};
+use crate::bank::{Bank, Dial, Pace, Panel, Search};
 use crate::data::{Batch, Columns};
 use crate::error::Result;
+use crate::kernel::{Buffer, Real, Span};
 use crate::model::Weights;
-use crate::simd::{Buffer, Real};
 use crate::{Loss, Params, Task};
 
 /// With this many rows for each effective column, one averaged epoch may be all that is needed.

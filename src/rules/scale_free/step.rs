@@ -2,12 +2,12 @@
 
 use super::{ScaleFree, averaged, is_anchored};
 use crate::Loss;
-use crate::bank::{Cursor, Kernel, Panel, Registers, Span, with_kernel};
-use crate::loss::Pull;
+use crate::bank::{Panel, Registers};
+use crate::kernel::{Cursor, Kernel, Real, Span, with_kernel};
+use crate::problem::Pull;
 use crate::rules::Shared;
 use crate::rules::preconditioner::FLOOR;
 use crate::rules::step::{Addition, Iterate, Outcome, State, Step, Turn, extend_average};
-use crate::simd::Real;
 
 impl Step for ScaleFree {
     const ADDS_ROWS: bool = true;

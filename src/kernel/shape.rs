@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::simd::{LANES, padded};
+use super::{LANES, padded};
 
 /// Stacked weights waste no lanes and skip the models that don't change, but each model costs a sum across
 /// lanes. They are faster from this many columns for each model of a panel.

@@ -1,7 +1,7 @@
 //! The value and the derivative of each loss, for one model or for a vector of them.
 
 use super::Loss;
-use crate::simd::Real;
+use crate::kernel::Real;
 
 /// Beyond this score the mean of a log link is held constant, so that no power of it overflows.
 const LARGEST_LOG_MEAN: f64 = 240.0;

@@ -4,21 +4,18 @@
 //! function and closure on a hot path is `#[inline(always)]`. The largest and the most used
 //! are not in debug builds, which would take minutes and gigabytes.
 
-mod buffer;
-mod math;
-mod real;
-
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub(crate) use buffer::{Buffer, reserve, zeroed};
 pub(crate) use fearless_simd::{Simd, f64x8 as Vector};
-pub(crate) use real::{Real, load, splat};
 
 use crate::error::{Result, require};
 
 /// The values in a [`Vector`], on every instruction set: one cache line.
 pub(crate) const LANES: usize = 8;
+
+/// One number for each model of a panel.
+pub(crate) type Lanes = [f64; LANES];
 
 /// `length`, rounded up to whole vectors.
 pub(crate) const fn padded(length: usize) -> usize {
@@ -88,13 +85,13 @@ pub fn set_simd_level(name: &str) -> Result<()> {
 /// Compiles `$body` once for each instruction set, and runs the chosen one with its token as `$simd`.
 macro_rules! vectorized {
     ($simd:ident => $body:expr) => {{
-        use $crate::simd::{Level, Simd};
-        match $crate::simd::level() {
+        use $crate::kernel::{Level, Simd};
+        match $crate::kernel::level() {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
             #[cfg(target_arch = "x86_64")]
             Level::Avx2($simd) => Simd::vectorize($simd, #[inline(always)] || $body),
-            Level::Baseline => $crate::simd::baseline!($simd => $body),
+            Level::Baseline => $crate::kernel::baseline!($simd => $body),
         }
     }};
 }
@@ -103,10 +100,10 @@ pub(crate) use vectorized;
 /// Runs `$body` with the token of the instruction set that needs no detection.
 macro_rules! baseline {
     ($simd:ident => $body:expr) => {
-        $crate::simd::apart(
+        $crate::kernel::apart(
             #[inline(always)]
             || {
-                let $simd = $crate::simd::everywhere().0;
+                let $simd = $crate::kernel::everywhere().0;
                 $body
             },
         )

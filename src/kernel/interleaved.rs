@@ -1,8 +1,7 @@
 //! The kernel for several models over sparse or narrow rows.
 
 use super::loops::{accumulate, chains, gather, moving, scatter};
-use super::{Cursor, Kernel, Span, TILE};
-use crate::simd::{LANES, Real, Simd, Vector, prefetch, splat};
+use super::{Cursor, Kernel, LANES, Real, Simd, Span, TILE, Vector, prefetch, splat};
 
 /// The models' weights for one column lie together, in one cache line, and are worked on as one vector.
 #[derive(Clone, Copy)]

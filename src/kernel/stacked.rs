@@ -1,8 +1,7 @@
 //! The kernel for one model, and for several over wide dense rows.
 
 use super::loops::{accumulate, chains, gather, moving, scatter};
-use super::{Cursor, Kernel, Span, TILE};
-use crate::simd::{LANES, Real, padded, prefetch};
+use super::{Cursor, Kernel, LANES, Real, Span, TILE, padded, prefetch};
 
 /// Each model's weights lie together. Dense rows are walked a vector of columns at a time (`V` is a
 /// vector), and sparse rows entry by entry (`V` is `f64`). `L` is `f64` for a panel of one model.

@@ -1,6 +1,6 @@
 //! A set of columns.
 
-use crate::simd::padded;
+use super::padded;
 
 /// The columns that a row, or a pass over the model, touches.
 #[derive(Clone, Copy)]

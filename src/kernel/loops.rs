@@ -1,7 +1,6 @@
 //! The inner loops that the kernels share, over a plane of numbers or of vectors.
 
-use super::Span;
-use crate::simd::Real;
+use super::{Real, Span};
 
 /// Folds over `0..steps`, if `UNROLLED` in four independent chains, to hide the latency of each addition.
 #[inline(always)]

@@ -4,8 +4,7 @@
 //! states a formula for one weight; whether that is a number, eight columns or eight models is the kernel's
 //! business. The dot product and adding a row are most of all training, so they have loops of their own.
 
-use super::{Lanes, Panel, Registers, Span};
-use crate::simd::{LANES, Real};
+use super::{LANES, Lanes, Real, Span};
 
 /// The dense rows that are scored in one pass over the weights.
 pub const TILE: usize = 4;
@@ -124,14 +123,6 @@ pub trait Kernel: Copy {
         lanes.store(&mut numbers);
         numbers
     }
-
-    #[inline(always)]
-    fn registers(self, panel: &Panel) -> Registers<Self::Lanes> {
-        panel.registers.map(
-            #[inline(always)]
-            |lanes| self.load(lanes),
-        )
-    }
 }
 
 /// Runs `$body` with `$kernel` bound to the kernel for a layout and a kind of row.
@@ -140,24 +131,24 @@ pub trait Kernel: Copy {
 /// vectors are of use. Passes over a `model:` wait for memory anyway. `columns:` is for arrays that have one
 /// value for each column.
 macro_rules! with_kernel {
-    (rows: $($rest:tt)*) => { $crate::bank::with_kernel!(@ vectorized, $($rest)*) };
-    (model: $($rest:tt)*) => { $crate::bank::with_kernel!(@ baseline, $($rest)*) };
-    (columns: $sparse:expr, $kernel:ident => $body:expr) => { $crate::bank::with_kernel!(@single vectorized, $sparse, $kernel => $body) };
+    (rows: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ vectorized, $($rest)*) };
+    (model: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ baseline, $($rest)*) };
+    (columns: $sparse:expr, $kernel:ident => $body:expr) => { $crate::kernel::with_kernel!(@single vectorized, $sparse, $kernel => $body) };
     (@ $level:ident, $layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
-        use $crate::bank::{Interleaved, Layout, Stacked};
-        use $crate::simd::{self, splat};
+        use $crate::kernel::{Interleaved, Layout, Stacked};
+        use $crate::kernel::{self as simd, splat};
         match ($layout, $sparse) {
-            (Layout::Single, sparse) => $crate::bank::with_kernel!(@single $level, sparse, $kernel => $body),
+            (Layout::Single, sparse) => $crate::kernel::with_kernel!(@single $level, sparse, $kernel => $body),
             (Layout::Stacked, false) => simd::$level!(set => { let $kernel = Stacked(splat(set, 0.0), splat(set, 0.0)); $body }),
-            (Layout::Stacked, true) => simd::baseline!(set => { let $kernel = $crate::bank::scalar(splat(set, 0.0)); $body }),
+            (Layout::Stacked, true) => simd::baseline!(set => { let $kernel = $crate::kernel::scalar(splat(set, 0.0)); $body }),
             (Layout::Interleaved, false) => simd::$level!(set => { let $kernel = Interleaved::<_, false>(set); $body }),
             (Layout::Interleaved, true) => simd::$level!(set => { let $kernel = Interleaved::<_, true>(set); $body }),
         }
     }};
     (@single $level:ident, $sparse:expr, $kernel:ident => $body:expr) => {
         match $sparse {
-            false => $crate::simd::$level!(set => { let $kernel = $crate::bank::Stacked($crate::simd::splat(set, 0.0), 0.0_f64); $body }),
-            true => $crate::simd::baseline!(_set => { let $kernel = $crate::bank::scalar(0.0_f64); $body }),
+            false => $crate::kernel::$level!(set => { let $kernel = $crate::kernel::Stacked($crate::kernel::splat(set, 0.0), 0.0_f64); $body }),
+            true => $crate::kernel::baseline!(_set => { let $kernel = $crate::kernel::scalar(0.0_f64); $body }),
         }
     };
 }

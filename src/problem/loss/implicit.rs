@@ -2,7 +2,7 @@
 
 use super::formulas::{Evaluation, tweedie};
 use super::{Loss, LossFunction};
-use crate::simd::Real;
+use crate::kernel::Real;
 
 /// A row that pulls on a model. A pull of `a` moves the row's own score by `a · reach`.
 #[derive(Clone, Copy)]

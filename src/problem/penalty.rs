@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, require};
-use crate::simd::Real;
+use crate::kernel::Real;
 
 /// A penalty that is a sum over the weights. `alpha` multiplies it.
 pub trait PenaltyFunction: Debug + Send + Sync {
