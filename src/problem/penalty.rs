@@ -88,3 +88,19 @@ impl PenaltyFunction for Penalty {
         self.pull_in(weight, strength)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proximal_steps_minimize_their_problem() {
+        for penalty in [Penalty::None, Penalty::L2, Penalty::L1, Penalty::ElasticNet { l1_ratio: 0.3 }] {
+            for weight in [-2.0, -0.1, 0.0, 0.4, 1.5] {
+                let cost = |w: f64| 0.7 * penalty.value(w) + (w - weight).powi(2) / 2.0;
+                let least = (-3000..3000).map(|step| cost(f64::from(step) / 1000.0)).fold(f64::MAX, f64::min);
+                assert!(cost(penalty.proximal(weight, 0.7)) <= least + 1e-12, "{penalty:?} at {weight}");
+            }
+        }
+    }
+}

@@ -1,6 +1,5 @@
 //! The crate through its public interface, as one binary so that it is linked once.
 
 mod estimators;
-mod formulas;
 mod properties;
 mod support;

@@ -104,3 +104,26 @@ fn raise<R: Real>(base: R, exponent: f64) -> R {
     }
     (base.max(f64::MIN_POSITIVE).ln() * exponent).exp().when(base.differs(0.0), 0.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{scores, with_targets};
+    use super::super::{Loss, LossFunction};
+
+    #[test]
+    fn derivatives_match_finite_differences() {
+        for (loss, y) in with_targets().chain([(Loss::Perceptron, -1.0), (Loss::Perceptron, 1.0)]) {
+            for p in scores() {
+                let slope = (loss.value(y, p + 1e-6) - loss.value(y, p - 1e-6)) / 2e-6;
+                let error = (loss.derivative(y, p) - slope).abs();
+                assert!(error <= 1e-6 * slope.abs().max(1.0), "{loss:?} at {y}, {p}");
+                assert!(loss.value(y, p) >= 0.0, "{loss:?} at {y}, {p}");
+            }
+        }
+    }
+
+    #[test]
+    fn kinks_count_as_violations() {
+        assert_eq!((Loss::Hinge.derivative(-1.0, -1.0), Loss::Perceptron.derivative(1.0, 0.0)), (1.0, -1.0));
+    }
+}

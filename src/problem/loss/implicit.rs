@@ -111,3 +111,48 @@ fn bisect(loss: &dyn LossFunction, Pull { y, score, weight, reach, previous, .. 
     }
     previous + short
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{scores, with_targets};
+    use super::*;
+
+    fn pulls() -> impl Iterator<Item = (Loss, Pull<f64>)> {
+        with_targets().flat_map(|(loss, y)| {
+            let pulls = scores().flat_map(move |score| [0.01, 1.0, 50.0].map(|reach| (score, reach)));
+            pulls.map(move |(score, reach)| {
+                let previous = -loss.derivative(y, 0.37);
+                (loss.clone(), Pull { y, score, weight: 2.0, reach, previous, balance: 0.0 })
+            })
+        })
+    }
+
+    fn step(loss: &Loss, pull: Pull<f64>) -> f64 {
+        loss.implicit_pull(pull, loss.evaluate(pull.y, pull.score))
+    }
+
+    #[test]
+    fn a_closed_form_pull_is_the_slope_where_the_step_lands() {
+        for (loss, pull) in pulls().filter(|(loss, _)| loss.pieces().is_some()) {
+            let found = step(&loss, pull);
+            let landing = pull.score + pull.reach * (found - pull.previous);
+            let [most, least] =
+                [-1e-9, 1e-9].map(|shift| -pull.weight * loss.derivative(pull.y, landing + shift));
+            assert!(least <= found + 1e-12 && found - 1e-12 <= most, "{loss:?} at {}", pull.score);
+        }
+    }
+
+    #[test]
+    fn repeated_pulls_settle_where_bisection_does() {
+        for (loss, first) in pulls().filter(|(loss, _)| !matches!(loss, Loss::Tweedie { power: 1.5.. })) {
+            let mut pull = first;
+            for _ in 0..500 {
+                let new = step(&loss, pull);
+                pull = Pull { score: pull.score + pull.reach * (new - pull.previous), previous: new, ..pull };
+            }
+            let change = bisect(&loss, first) - first.previous;
+            let error = (pull.previous - first.previous - change).abs();
+            assert!(error <= 2e-3 * change.abs() + 1e-9, "{loss:?} at {}, {}", first.score, first.reach);
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! What a prediction costs: the built-in losses, and the trait for your own.
 
+mod dual;
+mod expansion;
 mod formulas;
 mod implicit;
 
@@ -165,5 +167,33 @@ impl Display for Loss {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let name = serde_json::to_value(self).map_or("custom".into(), |loss| loss["name"].clone());
         write!(formatter, "loss={name}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Loss::{self, *};
+
+    /// Each loss that has an optimum, with two targets.
+    pub fn with_targets() -> impl Iterator<Item = (Loss, f64)> {
+        let epsilon = 0.3;
+        let of_classes = [Hinge, LogLoss, ModifiedHuber, SquaredHinge].map(|loss| (loss, [-1.0, 1.0]));
+        let of_values = [
+            SquaredError,
+            Huber { epsilon },
+            EpsilonInsensitive { epsilon },
+            SquaredEpsilonInsensitive { epsilon },
+            Quantile { quantile: 0.2 },
+        ];
+        let of_amounts = [(1.0, 0.0), (1.4, 0.0), (2.0, 0.5), (3.0, 0.5)];
+        (of_classes.into_iter())
+            .chain(of_values.map(|loss| (loss, [-0.7, 2.0])))
+            .chain(of_amounts.map(|(power, least)| (Tweedie { power }, [least, 3.0])))
+            .flat_map(|(loss, targets)| targets.map(|y| (loss.clone(), y)))
+    }
+
+    /// Scores that miss the kinks.
+    pub fn scores() -> impl Iterator<Item = f64> {
+        (-30..30).map(|step| f64::from(step) * 0.113 + 0.01)
     }
 }
