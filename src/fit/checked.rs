@@ -1,0 +1,393 @@
+//! A fit that stops on evidence: a duality gap, measured on all rows, for the weights that it returns.
+
+use std::sync::Arc;
+
+use super::driver::online;
+use super::log::{Ending, Log};
+use super::measure::{Losses, add_losses};
+use super::plan::Plan;
+use super::{AllRows, Current, Method, Warning, boundary};
+use crate::data::{Chunk, Generator, Order, Pass};
+use crate::error::Result;
+use crate::model::{PanelWeights, Weights};
+use crate::problem::{Loss, Part, Problem, Scales, Standing};
+use crate::solver::newton::{Beginning, Newton};
+use crate::solver::{self, Epoch, Progress, Report, Solver, Start};
+
+/// The stochastic solver's own bound is given up on if, when its guess says done, it is this many times too large.
+const HOPELESS_BOUND: f64 = 30.0;
+
+pub struct Checked<'a, 'b, 'c> {
+    problem: &'a Problem,
+    plan: Plan,
+    rows: &'a mut AllRows<'b>,
+    log: &'a mut Log<'c>,
+}
+
+/// Weights, and how each part of them stands if they have been measured.
+struct Candidate {
+    weights: Weights,
+    standings: Vec<Standing>,
+}
+
+impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
+    pub fn new(problem: &'a Problem, rows: &'a mut AllRows<'b>, log: &'a mut Log<'c>) -> Self {
+        Self {
+            problem,
+            plan: Plan::new(problem, &log.setup.params, matches!(rows, AllRows::Sharded(_))),
+            rows,
+            log,
+        }
+    }
+
+    pub fn run(
+        mut self,
+        start: Option<&Weights>,
+        generator: &mut Generator,
+    ) -> Result<(Current, [Option<Warning>; 2])> {
+        let (problem, setup) = (self.problem, self.log.setup);
+        let of_newton = usize::from(problem.parts[0].objective.loss.is_rounded());
+        let duals = if self.plan.epochs == 0 {
+            of_newton
+        } else {
+            1 + of_newton * usize::from(!self.plan.may_finish)
+        };
+        self.rows.keep_duals(duals * setup.shape.models)?;
+
+        let (mut result, ending) = if self.plan.epochs == 0 {
+            self.log.record.method = Method::Newton;
+            self.newton(Beginning { weights: start, ..Beginning::default() }, None)?
+        } else {
+            match self.stochastic(start, generator)? {
+                (result, Some(ending)) => (result, ending),
+                (Candidate { weights, standings }, None) => {
+                    self.log.record.method = Method::StepsThenNewton;
+                    self.newton(
+                        Beginning {
+                            weights: Some(&weights),
+                            standings: &standings,
+                            first_dual: 0,
+                            has_pulls: true,
+                        },
+                        None,
+                    )?
+                }
+            }
+        };
+        if let Some(weights) = self.log.take_best() {
+            let standings = self.measure(&weights, None, false)?;
+            result = Candidate { weights, standings: bounded(standings, &result.standings) };
+        }
+        let warnings = self.conclude(&mut result, ending)?;
+
+        let units = problem.statistics.span().columns().map(|column| (column, problem.units[column]));
+        let targets = problem
+            .parts
+            .iter()
+            .filter(|_| setup.rescaling().scales_targets())
+            .map(|part| part.objective.target_scale);
+        let (statistics, scales) = (Arc::clone(&problem.statistics), Scales::new(units, targets.collect()));
+        Ok((Current::resting(setup, Arc::new(result.weights), Some(statistics), scales), warnings))
+    }
+
+    /// Takes stochastic epochs, with a check whenever one looks due. No ending leaves the rest to Newton's method.
+    fn stochastic(
+        &mut self,
+        start: Option<&Weights>,
+        generator: &mut Generator,
+    ) -> Result<(Candidate, Option<Ending>)> {
+        let (problem, setup, goal) = (self.problem, self.log.setup, self.plan.goal);
+        let mut warmed = None;
+        if start.is_some() {
+            // Dual variables can't be had from weights, so the first epoch of a warm start is that of a stream.
+            let (targets, statistics) = (
+                Vec::from_iter(problem.parts.iter().map(|part| part.objective.target_scale)),
+                Some(&*problem.statistics),
+            );
+            let start = Start { weights: start, statistics, target_scales: &targets, ..Start::default() };
+            let mut solver = online(setup, self.rows.source()?, start)?;
+            let (ending, weights) = (self.epoch(&mut *solver, generator)?.1, solver.weights(setup.shape)?);
+            if ending.is_some() {
+                return Ok((Candidate { standings: self.measure(&weights, None, false)?, weights }, ending));
+            }
+            warmed = Some(weights);
+        }
+        let mut solver = solver::checked(setup, problem, warmed.as_ref())?;
+        let mut forecasts = vec![Forecast::default(); problem.parts.len()];
+        let (mut bounds, mut has_bound) = (vec![Standing::UNKNOWN; problem.parts.len()], false);
+        loop {
+            let parts = problem.parts.iter().zip(&forecasts);
+            solver.rest(&Vec::from_iter(
+                parts.flat_map(|(part, forecast)| part.models.clone().map(|_| forecast.is_due)),
+            ));
+            let (report, mut ending) = self.epoch(&mut *solver, generator)?;
+            let progress: Vec<Progress> = problem
+                .parts
+                .iter()
+                .map(|part| report.models[part.models.clone()].iter().copied().sum())
+                .collect();
+            let wanted = |part: &Part, now: &Progress| {
+                let value = now.loss + now.penalty;
+                goal.wanted(
+                    part,
+                    Standing {
+                        value,
+                        size: if problem.is_one_class() { part.baseline.value } else { value },
+                        gap: 0.0,
+                    },
+                )
+            };
+            for ((forecast, part), now) in
+                forecasts.iter_mut().zip(&problem.parts).zip(&progress).filter(|_| goal.tol > 0.0)
+            {
+                forecast.update(now.guess / wanted(part, now));
+            }
+            let is_lost = !progress.iter().all(|now| f64::is_finite(now.loss + now.penalty));
+            let hands_over = self.plan.may_finish
+                && (is_lost
+                    || self.log.record.epochs >= self.plan.epochs
+                    || self.plan.finishes_early_stop && self.log.has_plateaued());
+            let is_due = forecasts.iter().all(|forecast| forecast.is_due);
+            if ending.is_none() && !hands_over && !is_due && !is_lost {
+                continue;
+            }
+
+            // The check that closes a fit which has ended is no pass of it.
+            let weights = solver.weights(setup.shape)?;
+            bounds = bounded(self.measure(&weights, Some(&progress), ending.is_none())?, &bounds);
+            let mut result = Candidate { weights, standings: bounds.clone() };
+            if ending.is_none() {
+                ending = self
+                    .log
+                    .pass_done(self.objective(&bounds), report.step_size, &|| result.weights.try_clone())?;
+            }
+            let unmet = || {
+                problem
+                    .parts
+                    .iter()
+                    .zip(&bounds)
+                    .zip(&progress)
+                    .filter(|((part, standing), _)| !goal.is_met(part, **standing))
+            };
+            let is_hopeless = unmet().any(|((part, &standing), now)| {
+                now.dual_residual > HOPELESS_BOUND * goal.wanted(part, standing)
+            });
+            if ending.is_none() && self.plan.may_finish && (hands_over || is_hopeless) {
+                return Ok((result, None));
+            }
+            if ending.is_none() && is_hopeless && !is_lost && !std::mem::replace(&mut has_bound, true) {
+                let beginning = Beginning {
+                    weights: Some(&result.weights),
+                    standings: &[],
+                    first_dual: setup.shape.models,
+                    has_pulls: false,
+                };
+                let (optimum, newtons_ending) = self.newton(beginning, Some(&result))?;
+                result.standings = bounded(result.standings, &optimum.standings);
+                (bounds, ending) = (
+                    result.standings.clone(),
+                    Some(newtons_ending).filter(|&ending| ending != Ending::Finished),
+                );
+            }
+            for ((forecast, part), &standing) in forecasts.iter_mut().zip(&problem.parts).zip(&bounds) {
+                forecast.correct(standing.gap / goal.wanted(part, standing));
+            }
+            if ending.is_some() || is_lost || forecasts.iter().all(|forecast| forecast.is_due) {
+                return Ok((result, ending.or(Some(Ending::Finished))));
+            }
+        }
+    }
+
+    fn epoch(
+        &mut self,
+        solver: &mut dyn Solver,
+        generator: &mut Generator,
+    ) -> Result<(Report, Option<Ending>)> {
+        let (setup, source) = (self.log.setup, self.rows.source()?);
+        let report = self.log.counted(|pass| {
+            solver.epoch(&mut Epoch { source, generator, shuffle: setup.params.shuffle, pass })
+        })?;
+        let objective = report.models.iter().map(|model| model.loss + model.penalty).sum::<f64>()
+            + self.problem.constant();
+        let ending = self.log.pass_done(objective, report.step_size, &|| solver.weights(setup.shape))?;
+        Ok((report, ending))
+    }
+
+    /// Runs Newton's method. If it is only to bound the optimum, the model meanwhile stays the one that is `shown`.
+    fn newton(&mut self, beginning: Beginning, shown: Option<&Candidate>) -> Result<(Candidate, Ending)> {
+        let (setup, mut goal) = (self.log.setup, self.plan.goal);
+        // A bound must leave room for the distance of the weights that it is for.
+        goal.tol *= if shown.is_some() { 0.25 } else { 1.0 };
+        let mut newton = Newton::new(self.problem, goal, beginning);
+        // Without a tolerance, the passes go on for as long as was asked.
+        let has_own_end = shown.is_some() || setup.params.tol.is_some() && !setup.params.early_stopping;
+        let mut ending = None;
+        while ending.is_none() && !(has_own_end && newton.is_done()) {
+            let sums = self.log.counted(|pass| self.rows.sum(&newton.next_pass()?, pass))?;
+            self.log.uncounted(|pass| newton.absorb(sums, &mut || (pass.progress)(0)))?;
+            let objective =
+                self.objective(&shown.map_or_else(|| newton.standings(), |shown| shown.standings.clone()));
+            let weights =
+                || shown.map_or_else(|| newton.weights(setup.shape), |shown| shown.weights.try_clone());
+            ending = self.log.pass_done(objective, newton.step_size(), &weights)?;
+        }
+        Ok((
+            Candidate { weights: newton.weights(setup.shape)?, standings: newton.standings() },
+            ending.unwrap_or(Ending::Finished),
+        ))
+    }
+
+    fn objective(&self, standings: &[Standing]) -> f64 {
+        standings.iter().map(|standing| standing.value).sum::<f64>() + self.problem.constant()
+    }
+
+    /// How `weights` stand. If they are the stochastic solver's, its `progress` has the rest of their duality gap.
+    fn measure(
+        &mut self,
+        weights: &Weights,
+        progress: Option<&[Progress]>,
+        counted: bool,
+    ) -> Result<Vec<Standing>> {
+        let (problem, source, mut sums) =
+            (self.problem, self.rows.source()?, vec![Losses::default(); weights.shape.models]);
+        let loss_of = |model| (&problem.part_of(model).objective.loss, problem.part_of(model).baseline.cap);
+        let has_duals = progress.is_some_and(|parts| parts.iter().any(|part| part.dual_residual.is_finite()));
+        let add = |pass: &mut Pass| {
+            source.pass(Order::AsGiven, &mut |chunk| {
+                let chunk = Chunk { duals: if has_duals { chunk.duals } else { &mut [] }, ..chunk };
+                add_losses(Some(weights), loss_of, chunk, &mut sums, pass)
+            })
+        };
+        if counted { self.log.counted(add) } else { self.log.uncounted(add) }?;
+
+        let standing = |(number, part): (usize, &Part)| {
+            let total = |of: fn(&Losses) -> f64| sums[part.models.clone()].iter().map(of).sum::<f64>();
+            let (penalty, residual) = progress.map_or_else(
+                || (penalty(problem, part, weights), f64::INFINITY),
+                |all| (all[number].penalty, all[number].dual_residual),
+            );
+            let squared_norm = || weights.panels[0].values.iter().map(|weight| weight * weight).sum();
+            let standing = problem.standing(
+                part,
+                (total(|sums| sums.loss), total(|sums| sums.capped_loss)),
+                penalty,
+                squared_norm,
+            );
+            standing.with_gap(total(|sums| sums.slack) / problem.rows() + residual)
+        };
+        Ok(problem.parts.iter().enumerate().map(standing).collect())
+    }
+
+    /// Replaces weights that are worse than none, settles the intercepts, and says what there is to warn of.
+    fn conclude(
+        &mut self,
+        Candidate { weights, standings }: &mut Candidate,
+        ending: Ending,
+    ) -> Result<[Option<Warning>; 2]> {
+        let (problem, params, goal) = (self.problem, &self.log.setup.params, self.plan.goal);
+        let mut is_acceptable = true;
+        for (part @ Part { models, baseline, objective }, standing) in
+            problem.parts.iter().zip(standings.iter_mut())
+        {
+            let is_worse =
+                standing.value > baseline.value && !params.early_stopping && !problem.is_one_class();
+            if !goal.is_acceptable(part, *standing) && (is_worse || standing.value == f64::MAX) {
+                *standing = Standing::new(baseline.value, baseline.floor).bounded_by(*standing);
+                for (model, &intercept) in models.clone().zip(&baseline.intercepts) {
+                    weights
+                        .set_weights(model, problem.statistics.span().columns().map(|column| (column, 0.0)));
+                    weights.set_intercept(model, intercept);
+                }
+            }
+            if matches!(objective.loss, Loss::Softmax) && problem.fit_intercept {
+                // A shift common to all the classes changes nothing.
+                let intercepts = weights.intercepts();
+                let mean = intercepts.iter().sum::<f64>() / intercepts.len() as f64;
+                intercepts
+                    .iter()
+                    .enumerate()
+                    .for_each(|(model, intercept)| weights.set_intercept(model, intercept - mean));
+            }
+            is_acceptable &= goal.is_acceptable(part, *standing);
+            self.log.record.gaps.extend(models.clone().map(|_| standing.share(part)));
+        }
+        if problem.is_one_class() {
+            let exact_rows = problem.fit_intercept.then_some(problem.rows());
+            let boundary = self
+                .log
+                .uncounted(|pass| boundary::find(weights, params.nu(), exact_rows, self.rows, pass))?;
+            exact_rows.inspect(|_| weights.set_intercept(0, -boundary.offset));
+            if !boundary.separates || standings[0].size <= problem.parts[0].baseline.floor {
+                return Ok([None, Some(Warning::SurroundsOrigin)]);
+            }
+        }
+        let warning = match ending {
+            _ if params.tol.is_none() => None,
+            Ending::OutOfPasses if params.early_stopping || !is_acceptable => Some(Warning::NotConverged),
+            Ending::Finished if !is_acceptable => Some(Warning::Stalled),
+            _ => None,
+        };
+        Ok([warning, None])
+    }
+}
+
+fn bounded(standings: Vec<Standing>, others: &[Standing]) -> Vec<Standing> {
+    standings.into_iter().zip(others).map(|(standing, &other)| standing.bounded_by(other)).collect()
+}
+
+fn penalty(problem: &Problem, Part { models, objective, .. }: &Part, weights: &Weights) -> f64 {
+    let of_model = |(panel, lane): (&PanelWeights, usize)| {
+        let size = |column| {
+            f64::abs((panel.get(lane, column) - problem.ridge_centre(column)) * problem.units[column])
+        };
+        problem
+            .statistics
+            .span()
+            .columns()
+            .map(size)
+            .map(|size| size * (objective.l1 + 0.5 * objective.l2 * size))
+            .sum::<f64>()
+    };
+    weights.lanes().skip(models.start).take(models.len()).map(of_model).sum()
+}
+
+/// Says when a check is worth its pass, from the solver's guess of how many times too large the gap is.
+#[derive(Clone)]
+struct Forecast {
+    /// Stays so until a check says otherwise.
+    is_due: bool,
+    last_guess: f64,
+    /// What it expected at the last epoch, and how far off it was at the last check.
+    expected: f64,
+    correction: f64,
+    epochs: usize,
+    /// The epoch at which it checks whatever the guess, since that may have gone wrong.
+    deadline: usize,
+}
+
+impl Default for Forecast {
+    fn default() -> Self {
+        Self {
+            is_due: false,
+            last_guess: 0.0,
+            expected: 0.0,
+            correction: 1.0,
+            epochs: 0,
+            deadline: usize::MAX,
+        }
+    }
+}
+
+impl Forecast {
+    fn update(&mut self, guess: f64) {
+        // A guess is made during an epoch, and so lags about half of one behind.
+        self.expected = guess * f64::min(guess / std::mem::replace(&mut self.last_guess, guess), 1.0).sqrt();
+        self.epochs += 1;
+        self.is_due |= self.expected * self.correction <= 1.0 || self.epochs >= self.deadline;
+    }
+
+    fn correct(&mut self, measured: f64) {
+        self.is_due = measured <= 1.0;
+        (self.correction, self.deadline) = (measured / self.expected, 2 * self.epochs);
+    }
+}
