@@ -1,0 +1,159 @@
+//! The model that predicts.
+
+mod link;
+mod score;
+mod weights;
+
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+
+pub(crate) use link::Link;
+use ndarray::Array2;
+pub(crate) use score::score;
+pub(crate) use weights::{PanelWeights, Weights};
+
+use crate::data::{Dataset, InMemory, IntoMatrix, Matrix, Outputs, Pass};
+use crate::error::{Error, Result, require_length};
+use crate::kernel::{Shape, zeroed};
+
+/// What to predict for each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prediction {
+    /// `w·x + b` for each linear model. For one-class it is negative on outliers.
+    Score,
+    /// The number of the class; 0 or 1 for each label; each output's mean; or +1 for inliers and −1 for outliers.
+    Value,
+    /// The probability of each class, or of each label. Needs the log, softmax or modified Huber loss.
+    Probability,
+    /// Its logarithm.
+    LogProbability,
+}
+
+impl Prediction {
+    pub(crate) fn width(self, outputs: Outputs) -> usize {
+        match (self, outputs) {
+            (Self::Value, Outputs::Classes(_)) => 1,
+            (Self::Probability | Self::LogProbability, Outputs::Classes(count)) => count,
+            _ => outputs.models(),
+        }
+    }
+}
+
+/// Linear models and what their scores mean: all that prediction needs. It never changes, and clones share
+/// its weights.
+///
+/// ```
+/// use ndarray::array;
+/// use schuss::{Params, Prediction, Regressor};
+///
+/// let mut regressor = Regressor::new(Params::regressor())?;
+/// regressor.fit(&array![[1.0], [2.0], [3.0]], &[10.0, 20.0, 30.0], None)?;
+/// let model = regressor.learner()?.model();
+/// let server = std::thread::spawn(move || model.predict(&array![[4.0]], Prediction::Value));
+/// regressor.partial_fit(&array![[4.0]], &[0.0], None)?;
+/// assert!((server.join().unwrap()?[[0, 0]] - 40.0).abs() < 0.01);
+/// # Ok::<(), schuss::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct LinearModel {
+    pub(crate) weights: Arc<Weights>,
+    pub(crate) outputs: Outputs,
+    pub(crate) link: Link,
+}
+
+impl Debug for LinearModel {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = formatter.debug_struct("LinearModel");
+        fields.field("columns", &self.columns()).field("outputs", &self.outputs).field("link", &self.link);
+        fields.finish_non_exhaustive()
+    }
+}
+
+impl LinearModel {
+    /// The number of columns of X.
+    pub fn columns(&self) -> usize {
+        self.weights.shape.width
+    }
+
+    /// What is predicted.
+    pub fn outputs(&self) -> Outputs {
+        self.outputs
+    }
+
+    /// The weights, with a row for each linear model.
+    pub fn coefficients(&self) -> Result<Array2<f64>> {
+        let Shape { width, models, .. } = self.weights.shape;
+        let mut rows = zeroed(models * width)?;
+        self.weights.write_rows(&mut rows);
+        Ok(Array2::from_shape_vec((models, width), rows).expect("the length is the product"))
+    }
+
+    /// The intercept of each linear model. For one-class it is minus the offset.
+    pub fn intercepts(&self) -> Vec<f64> {
+        self.weights.intercepts()
+    }
+
+    /// The number of values that `what` has for each row.
+    pub fn prediction_width(&self, what: Prediction) -> usize {
+        what.width(self.outputs)
+    }
+
+    /// Predicts `what`, with a row for each row of `x`.
+    pub fn predict<'a>(&self, x: impl IntoMatrix<'a>, what: Prediction) -> Result<Array2<f64>> {
+        self.predict_rows(&x.into_matrix()?, what)
+    }
+
+    pub(crate) fn predict_rows(&self, x: &Matrix, what: Prediction) -> Result<Array2<f64>> {
+        let shape = (x.rows(), self.prediction_width(what));
+        let mut values = zeroed(shape.0.saturating_mul(shape.1))?;
+        self.predict_into(x, None, what, &mut values, |value| value)?;
+        Ok(Array2::from_shape_vec(shape, values).expect("the length is the product"))
+    }
+
+    /// Predicts `what` for `rows` of `x`, or for all, into `output`, passing each value through `convert`.
+    pub fn predict_into<T>(
+        &self,
+        x: &Matrix,
+        rows: Option<&[u32]>,
+        what: Prediction,
+        mut output: &mut [T],
+        convert: impl Fn(f64) -> T,
+    ) -> Result<()> {
+        if x.columns() != self.columns() {
+            return Err(Error::Width { found: x.columns(), expected: self.columns() });
+        }
+        let rows = x.checked_rows(rows)?;
+        require_length("the output", output.len(), rows.len() * self.prediction_width(what))?;
+        let probabilities = matches!(what, Prediction::Probability | Prediction::LogProbability);
+        if probabilities && !self.link.has_probabilities() {
+            return Err(Error::conflict(
+                "probabilities",
+                "this loss",
+                "train with log_loss or modified_huber",
+            ));
+        }
+        let mut room = Vec::new();
+        self.weights.score(x, rows, |_, scores| {
+            let values = match what {
+                Prediction::Score => scores,
+                Prediction::Value => self.link.decide(self.outputs, scores),
+                _ => self.link.probabilities(
+                    self.outputs,
+                    scores,
+                    what == Prediction::LogProbability,
+                    &mut room,
+                ),
+            };
+            let targets = output.split_off_mut(..values.len()).unwrap_or_default();
+            targets.iter_mut().zip(values).for_each(|(target, &mut value)| *target = convert(value));
+        })
+    }
+
+    /// The weighted accuracy or R² on `rows` of `data`, or on all of them.
+    pub fn score(&self, data: &Dataset, rows: Option<&[u32]>) -> Result<f64> {
+        data.check_shape(self.columns(), self.outputs)?;
+        data.x.checked_rows(rows)?;
+        let mut source = InMemory::new(data, &[], rows.map(<[u32]>::to_vec));
+        score(&self.weights, self.link, &mut source, &mut Pass { threads: 1, progress: &mut |_| Ok(()) })
+    }
+}
