@@ -15,8 +15,8 @@ def simulate(X, y, parts):
     consensus = Consensus(model._params(targets), targets.kind, X.shape[1], False)
     while (message := consensus.message()) is not None:
         replies = (
-            Consensus.answer(message, number, targets.kind, shard, memories[number])
-            for number, shard in enumerate(shards)
+            Consensus.answer(message, targets.kind, shard, memory)
+            for shard, memory in zip(shards, memories, strict=True)
         )
         answers, memories = zip(*replies, strict=True)
         consensus.absorb(sum(answers))
@@ -31,7 +31,7 @@ def main():
     X = (X + X[:, :1]) * np.geomspace(0.1, 1000, 100)
     X, y, X_test, y_test = X[50_000:], y[50_000:], X[:50_000], y[:50_000]
     alone = schuss.SGDClassifier("log_loss", random_state=0).fit(X, y)
-    print(f"One machine: {alone.score(X_test, y_test):.4f} in {alone.n_iter_} epochs\n")
+    print(f"One machine: {alone.score(X_test, y_test):.4f} in {alone.n_iter_} passes\n")
     print("| shards | mixed: rounds | accuracy | sorted: rounds | accuracy | kB a shard and round |")
     print("|--:|--:|--:|--:|--:|--:|")
     for count in (2, 4, 16, 64, 256):

@@ -29,6 +29,6 @@ for name, library, rows in [
             (time.perf_counter() - start, max(np.mean((model.predict(rows) - y) ** 2) / best - 1, 1e-9))
         )
     axes.loglog(*np.transpose(curve), marker="o", label=name)
-axes.set(xlabel="seconds, for 1 to 32 epochs", ylabel="objective / optimum − 1")
+axes.set(xlabel="seconds, for 1 to 32 passes", ylabel="objective / optimum − 1")
 axes.legend()
 plt.show()

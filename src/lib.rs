@@ -17,9 +17,10 @@
 //!
 //! | for | see |
 //! |---|---|
-//! | several outputs or labels, validation sets, progress | [`Learner`], [`Monitor`] |
-//! | a loss or a penalty of your own | [`LossFunction`], [`PenaltyFunction`] |
-//! | choosing `alpha` | [`CrossValidation`] |
+//! | serving a model that never changes | [`LinearModel`] |
+//! | several labels, validation sets, progress | [`Learner`], [`Monitor`] |
+//! | a loss, a penalty or a schedule of your own | [`LossFunction`], [`PenaltyFunction`], [`LearningRate`] |
+//! | choosing `alpha` | [`Search`], [`CrossValidation`] |
 //! | files, and more rows than fit in memory | [`SvmlightReader`], [`Spool`] |
 //! | rows on several machines | [`Consensus`] |
 
@@ -27,28 +28,39 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-mod bank;
-mod data;
+// Each module imports only from those above it in this list.
 mod error;
-mod estimators;
-mod io;
+
 mod kernel;
-mod learner;
-mod model;
-mod monitor;
-mod params;
+
+mod data;
+
 mod problem;
+
+mod params;
+
+mod model;
+
+mod solver;
+
+mod fit;
+
+mod io;
+
+mod estimators;
+
 #[cfg(feature = "python")]
 mod python;
-mod rules;
-mod train;
 
 pub use data::{Dataset, Element, Index, IntoMatrix, Matrix, Outputs, Targets};
 pub use error::{Error, Result};
-pub use estimators::{Classifier, Label, OneClassSvm, Regressor};
-pub use io::{Lists, Spool, SvmlightOptions, SvmlightReader, Table};
+pub use estimators::{
+    Choice, Classifier, Consensus, CrossValidation, FitOptions, Label, Learner, Monitor, OneClassSvm,
+    Regressor, Search, Spool,
+};
+pub use fit::{Epoch, Warning};
+pub use io::{Lists, Notes, SvmlightOptions, SvmlightReader, Table};
 pub use kernel::{set_simd_level, simd_levels};
-pub use learner::{Consensus, CrossValidation, FitOptions, Learner, Notes, Prediction};
-pub use monitor::{Epoch, Monitor, Warning};
-pub use params::{ClassWeight, Params, Schedule, Solver, Task};
-pub use problem::{Loss, LossFunction, Penalty, PenaltyFunction};
+pub use model::{LinearModel, Prediction};
+pub use params::{CheckedParams, ClassWeight, CustomRate, LearningRate, Params, Schedule, Solver, Task};
+pub use problem::{Loss, LossFunction, Penalty, PenaltyFunction, PenaltyScale};

@@ -34,7 +34,7 @@ def searches():
             (schuss.SGDClassifierCV if shape.classes else schuss.SGDRegressorCV)(random_state=0),
         )
         for name, model in zip(["scikit-learn", "schuss"], shape.pair(), strict=True):
-            grid = GridSearchCV(model, {"alpha": ours.alphas})
+            grid = GridSearchCV(model, {"alpha": ours.fit(*data).alphas_})
             yield contest(
                 f"CV: {shape}, GridSearchCV over {name}",
                 grid,
@@ -139,7 +139,7 @@ def exact_solvers():
 
         for solver in ("sag", "saga"):
             ours = shape.pair(**({"loss": "log_loss"} if shape.classes else {}))[1].set_params(
-                solver=solver, tol=None
+                solver=solver, alpha=1e-4, tol=None
             )
             peer = (
                 linear_model.LogisticRegression(C=1 / strength)

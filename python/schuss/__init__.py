@@ -1,11 +1,11 @@
 """Fast stochastic gradient descent for linear models, with no scaling or tuning."""
 
 from schuss._core import __version__, set_simd_level, simd_levels
-from schuss._storage import load
 from schuss.classifier import SGDClassifier
 from schuss.cross_validation import SGDClassifierCV, SGDRegressorCV
 from schuss.formulas import loss, penalty
 from schuss.interop import from_sklearn
+from schuss.loading import load
 from schuss.merging import merge
 from schuss.one_class import SGDOneClassSVM
 from schuss.plotting import plot_history

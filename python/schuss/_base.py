@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from numbers import Integral
 from operator import itemgetter
@@ -17,6 +17,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from schuss._core import Learner, Params, is_readable
+from schuss._export import to_sklearn
 from schuss._fitted import Fitted, same_targets, starting_weights
 from schuss._inputs import as_rows, as_weights, feature_names
 from schuss._progress import observe
@@ -37,6 +38,7 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     random_state: Any
     warm_start: bool = False
     class_weight: Any = None
+    penalty_scale: Any = "auto"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -48,6 +50,11 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the arguments of `__init__`."""
         self.__dict__.update({name: arguments[name] for name in self._parameter_names})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the parameters that have been added since.
+        added = {"penalty_scale": "auto"} if "penalty_scale" in self._parameter_names else {}
+        super().__setstate__(added | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,8 +70,6 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
             The estimator of the same name where it has this model; otherwise `LogisticRegression`,
             `TweedieRegressor`, `QuantileRegressor`, or one of them for each column of y.
         """
-        from schuss.interop import to_sklearn
-
         return to_sklearn(self)
 
     def _discover(self, y: Input) -> tuple[Targets, Any]:
@@ -84,7 +89,9 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
     def _settings(self) -> tuple[Any, ...]:
         """Return the parameters in a form that shows any later change, in place too."""
         settings = type(self)._read_settings(self.__dict__)
-        return (*settings, dict(self.class_weight)) if isinstance(self.class_weight, dict) else settings
+        if self.class_weight is None and type(self.penalty_scale) is str:
+            return settings
+        return tuple(map(_snapshot, settings))
 
     def _rows_for(self, fitted: Fitted, X: Input, *, allow_empty: bool = False) -> Any:
         """Return X as rows with the columns that `fitted` was trained on."""
@@ -165,11 +172,20 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
             targets, columns, coef, intercept, ("coef_init", f"{self._intercept_name}init")
         )
 
+    def _warn(self, found: Iterable[tuple[str, bool]]) -> None:
+        for message, about_convergence in found:
+            warnings.warn(message, ConvergenceWarning if about_convergence else UserWarning, stacklevel=6)
+
     def _adopt(self, fitted: Fitted) -> None:
         # Warnings come first: turned into errors, they must leave the old model too.
-        for message, about_convergence in fitted.core.warnings:
-            warnings.warn(message, ConvergenceWarning if about_convergence else UserWarning, stacklevel=5)
+        self._warn(fitted.core.warnings)
         self.__dict__.update(_fitted=fitted, _edits=None)
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(value)
+    return np.asarray(value).tobytes() if hasattr(value, "__len__") and not isinstance(value, str) else value
 
 
 def _match_names(estimator: BaseSGD, fitted: Fitted, X: Input) -> None:

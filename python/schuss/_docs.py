@@ -13,17 +13,22 @@ l1_ratio : float, default=0.15
     The share of "l1" in "elasticnet".
 positive : bool, default=False
     Whether the weights are kept at zero or above.
-epsilon : float, default=0.1
+penalty_scale : {"auto", "standardize"} or array-like of shape (n_features,), default="auto"
+    The penalty acts on each weight times this unit; 0 leaves a column unpenalized. "auto" is 1,
+    except that the default `alpha` scales small columns up. For the default schedule only.
+epsilon : float, default=None
     Where "huber" turns linear, and the error that the two "epsilon_insensitive" losses
-    ignore, in the units of y.
+    ignore, in the units of y. None is a tenth of the spread of y under the default `alpha`
+    and schedule, and otherwise 0.1.
 solver : {"sgd", "sag", "saga"}, default="sgd"
     "sag" and "saga" find the exact optimum of a smooth loss, in `fit` only. "sag" takes
     neither "l1" nor `positive`.
 n_jobs : int, default=None
     The most threads to use: None is one, and -1 is all. The result doesn't depend on it.""",
     "alpha": """\
-alpha : float, default=0.0001
-    The factor on the penalty.
+alpha : float, default=None
+    The factor on the penalty. A number gives exactly scikit-learn's objective. None is 0.0001:
+    under the default schedule, on rescaled data, so that no unit of X, y or the weights matters.
 early_stopping : bool, default=False
     Whether to stop by the score on held-out rows, and keep the best epoch.
 validation_fraction : float, default=0.1
@@ -46,21 +51,25 @@ power : float, default=1.5
     The variance power of "tweedie", from 1 (Poisson) to 3.""",
     "patience": """\
 n_iter_no_change : int, default=5
-    How many epochs in a row without progress end `fit`.""",
+    How many epochs in a row without progress end `fit`, under a named schedule or
+    `early_stopping`.""",
     "training": """\
 fit_intercept : bool, default=True
     Whether the intercept is learned.
 max_iter : int, default=1000
-    The most epochs that `fit` runs.
+    The most passes over the rows that `fit` makes.
 tol : float or None, default=0.001
-    The gain in objective below which an epoch is no progress. None runs all `max_iter` epochs.
+    Under the default schedule, how near the objective must be to its optimum, as a share of
+    it; five times that for a loss with a kink. Under a named one, the gain below which an epoch
+    is no progress. None makes all `max_iter` passes.
 shuffle : bool, default=True
     Whether each epoch, and each batch, is visited in a new random order.
 random_state : int or RandomState, default=None
     The seed of that order.
 learning_rate : str, default="auto"
-    "auto" is "scale_free", which needs neither scaling nor tuning, unless `eta0`, `power_t` or
-    `average` is set: it is then scikit-learn's default. The others are "constant", "optimal",
+    "scale_free" takes stochastic steps that need neither scaling nor tuning. "auto" is the same,
+    except that `fit` turns to Newton's method where that is quicker; if `eta0`, `power_t` or
+    `average` is set, it is scikit-learn's default instead. The others are "constant", "optimal",
     "invscaling", "adaptive", "pa1", "pa2", "adagrad" and "ftrl".
 eta0 : float, default=None
     The first step size. None is 0.01, or 0.5 for "adagrad" and "ftrl".
@@ -74,8 +83,9 @@ verbose : int, default=0
 warm_start : bool, default=False
     Whether `fit` starts from the current weights.""",
     "grid": """\
-alphas : array-like of float, default=(0.1, 0.01, 0.001, 0.0001, 1e-05, 1e-06)
-    The values of `alpha` to try.
+alphas : array-like of float, default=None
+    The values of `alpha` to try. None is 0.1, 0.01 and so on to 1e-06, on rescaled data as for
+    the default `alpha`.
 cv : int, splitter or iterable of splits, default=None
     As in `GridSearchCV`: None is five folds.
 scoring : str or callable, default=None
@@ -91,13 +101,22 @@ cv_results_ : dict of arrays
 coef_ : ndarray
     The weights, with a row for each linear model. Read-only: assign a new array to change them.
 n_iter_ : int
-    The number of epochs of the last call that trained.
+    The number of passes over the rows in the last call that trained.
 t_ : float
-    The number of rows trained on, once for each epoch, plus one.
+    The number of rows trained on, once for each pass, plus one.
 learning_rate_ : str
-    The schedule that ran.
+    What ran: a schedule, "newton", or "scale_free+newton".
+gap_ : ndarray
+    For each linear model, how far its objective may be above the optimum, as the share that
+    `tol` limits. NaN unless the weights are those of a `fit` under the default schedule.
+penalty_scale_ : ndarray of shape (n_features,)
+    The unit in which each column's weight was penalized.
+target_scale_, epsilon_ : float, or ndarray for several outputs
+    What y was divided by for the penalty, and the loss's `epsilon` in the units of y (None if
+    it has none).
 history_ : dict of arrays
-    The "objective", "validation_score", "step_size" and "seconds" of each "epoch" of `fit`.
+    The "objective", "validation_score", "step_size" and "seconds" of each "epoch" of `fit`,
+    which is any pass over the rows.
 n_features_in_ : int
     The number of columns of X.
 feature_names_in_ : ndarray of str

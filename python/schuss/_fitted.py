@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from schuss._core import Learner, Params
 from schuss._inputs import as_floats, is_sparse
-from schuss._targets import Classes, Labels, Targets
+from schuss._targets import Classes, Labels, Targets, Values
 from schuss._types import Array, Floats
 
 T = TypeVar("T")
@@ -170,22 +170,43 @@ class FittedAttributes:
 
     @learned
     def n_iter_(self, fitted: Fitted) -> int:
-        """The number of epochs of the last call that trained."""
+        """The number of passes over the rows in the last call that trained."""
         return fitted.core.epochs
 
     @learned
     def t_(self, fitted: Fitted) -> float:
-        """The number of rows trained on, once for each epoch, plus one."""
+        """The number of rows trained on, once for each pass, plus one."""
         return fitted.core.steps + 1.0
 
     @learned
     def learning_rate_(self, fitted: Fitted) -> str:
-        """The schedule that ran."""
-        return fitted.core.schedule
+        """What ran: a schedule, "newton", or "scale_free+newton"."""
+        return fitted.core.method
+
+    @learned
+    def gap_(self, fitted: Fitted) -> Floats:
+        """How far each linear model may be above its optimum, as a share of it; NaN if unchecked."""
+        gaps = fitted.core.numbers("gaps")
+        return gaps if len(gaps) else np.full(models(fitted.targets), np.nan)
+
+    @learned
+    def penalty_scale_(self, fitted: Fitted) -> Floats:
+        """The unit in which each column's weight was penalized."""
+        return fitted.core.numbers("penalty_scales")
+
+    @learned
+    def target_scale_(self, fitted: Fitted) -> float | Floats | None:
+        """What y was divided by for the penalty."""
+        return _by_output(fitted, "target_scales")
+
+    @learned
+    def epsilon_(self, fitted: Fitted) -> float | Floats | None:
+        """The loss's `epsilon`, in the units of y; None if it has none."""
+        return _by_output(fitted, "epsilons")
 
     @learned
     def history_(self, fitted: Fitted) -> dict[str, Array]:
-        """Each epoch's record, as columns for `pandas.DataFrame`."""
+        """Each pass's record, as columns for `pandas.DataFrame`."""
         records = np.array(fitted.core.history, np.float64).reshape(-1, 4)
         columns = zip(["objective", "validation_score", "step_size", "seconds"], records.T, strict=True)
         return {"epoch": np.arange(1, len(records) + 1), **dict(columns)}
@@ -211,6 +232,13 @@ class FittedAttributes:
         """
         self._fitted = replace(self._model(), sparse=False)
         return self
+
+
+def _by_output(fitted: Fitted, name: str) -> float | Floats | None:
+    numbers = fitted.core.numbers(name)
+    if isinstance(fitted.targets, Values) and len(numbers) > 1:
+        return numbers
+    return float(numbers[0]) if len(numbers) else None
 
 
 def starting_weights(

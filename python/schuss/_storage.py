@@ -9,9 +9,6 @@ import numpy as np
 from schuss._core import Learner
 from schuss._fitted import Fitted, FittedAttributes
 from schuss._targets import Classes, of_kind
-from schuss._types import Array
-
-_ESTIMATORS = {"classification": "SGDClassifier", "regression": "SGDRegressor", "one_class": "SGDOneClassSVM"}
 
 
 class Storable(FittedAttributes):
@@ -66,71 +63,13 @@ class Storable(FittedAttributes):
         return self
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read a model that `save`, or the Rust crate, has written.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file.
-
-    Returns
-    -------
-    estimator
-        A fitted estimator, which predicts and trains on exactly as the saved one would.
-
-    Raises
-    ------
-    ValueError
-        If the file is truncated, altered, from another program, or from a newer release.
-    """
-    import schuss
-
-    core, text = Learner.load(path)
-    notes, settings = json.loads(text), json.loads(core.params)
-    python = notes["python"] or {}
-    try:
-        classes = notes["classes"]
-        if classes is not None:
-            classes = _from_json({"array": classes, "dtype": python.get("label_dtype")})
-        kind = getattr(schuss, python.get("estimator", _ESTIMATORS[settings["task"]]))
-        if not (isinstance(kind, type) and issubclass(kind, Storable)):
-            raise TypeError(f"{kind} is no estimator")
-        estimator: Any = kind()
-        stored = {key: _from_json(value) for key, value in python.get("params", {}).items()}
-        params = stored or _python_params(settings, classes)
-        estimator.set_params(**{key: params[key] for key in estimator.get_params() if key in params})
-        for key in estimator._stored:
-            if key in python.get("attributes", ()):
-                setattr(estimator, key, _from_json(python["attributes"][key]))
-        return estimator._restore(core, python, classes, notes["feature_names"])
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as problem:
-        raise ValueError(f"not a usable schuss model: its notes are malformed ({problem})") from problem
-
-
 def _flags(fitted: Fitted) -> dict[str, Any]:
     growing = isinstance(fitted.targets, Classes) and fitted.targets.growing
     return {"single": fitted.single, "sparse": fitted.sparse, "growing": growing}
 
 
-def _python_params(settings: dict[str, Any], classes: Array | None) -> dict[str, Any]:
-    """Spell the crate's parameters as the estimators do."""
-    loss, penalty, class_weight = settings["loss"], settings["penalty"], settings["class_weight"]
-    params = {**settings, **loss, **penalty, "loss": loss["name"], "nu": settings["alpha"]}
-    params["penalty"] = None if penalty["name"] == "none" else penalty["name"]
-    params["average"] = settings["average"] or False
-    if loss["name"] == "softmax":
-        params |= {"loss": "log_loss", "multi_class": "multinomial"}
-    if isinstance(class_weight, dict):
-        labels = range(len(class_weight["given"])) if classes is None else classes.tolist()
-        params["class_weight"] = dict(zip(labels, class_weight["given"], strict=True))
-    elif class_weight == "uniform":
-        params["class_weight"] = None
-    return params
-
-
 def _to_json(value: Any, name: str) -> Any:
-    """Return plain values as they are, and anything else as a dict that `_from_json` understands."""
+    """Return plain values as they are, and anything else as a dict that `from_json` understands."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return {"scalar": _to_json(np.array([value]), name)}
     if isinstance(value, np.generic):
@@ -150,6 +89,8 @@ def _to_json(value: Any, name: str) -> Any:
         return {"tuple": _to_json(list(value), name)}
     if isinstance(value, dict):
         return {"dict": [_to_json([key, item], name) for key, item in value.items()]}
+    if name == "penalty_scale":
+        return _to_json(np.asarray(value), name)
     if name in ("random_state", "cv", "scoring"):
         # A generator, a splitter or a scorer matters only to the next `fit`.
         return None
@@ -158,20 +99,20 @@ def _to_json(value: Any, name: str) -> Any:
     )
 
 
-def _from_json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     match value:
         case list():
-            return [_from_json(item) for item in value]
+            return [from_json(item) for item in value]
         case {"array": items, "dtype": dtype}:
-            return np.array(_from_json(items), dtype)
+            return np.array(from_json(items), dtype)
         case {"scalar": array}:
-            return _from_json(array)[0]
+            return from_json(array)[0]
         case {"float": text}:
             return float(text)
         case {"bytes": text}:
             return bytes.fromhex(text)
         case {"tuple": items}:
-            return tuple(_from_json(items))
+            return tuple(from_json(items))
         case {"dict": pairs}:
-            return dict(_from_json(pairs))
+            return dict(from_json(pairs))
     return value

@@ -36,8 +36,8 @@ class BaseStreamingSGD(BaseSGD):
     ) -> Self:
         """Train a new model on more rows than fit in memory.
 
-        The source is read once, into a temporary file. Each epoch then draws rows from all over
-        that file, so their order in the source doesn't matter.
+        The source is read once, into a temporary file. The fit is then that of `fit`, with each
+        pass read from that file, so the order of the rows doesn't matter.
 
         Parameters
         ----------
@@ -156,12 +156,11 @@ class BaseStreamingSGD(BaseSGD):
 
     def _send_params(self, fitted: Fitted) -> None:
         """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
-        seed = (
-            self.random_state
-            if isinstance(self.random_state, Integral)
-            else json.loads(fitted.core.params)["random_state"]
+        old = json.loads(fitted.core.params)
+        seed = self.random_state if isinstance(self.random_state, Integral) else old["random_state"]
+        fitted.core.set_params(
+            self._params(fitted.targets, random_state=seed, default_alpha=old["default_alpha"])
         )
-        fitted.core.set_params(self._params(fitted.targets, random_state=seed))
         fitted.settings = self._settings()
 
 

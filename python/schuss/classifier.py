@@ -152,14 +152,14 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
         loss: str = "hinge",
         *,
         penalty: str | None = "l2",
-        alpha: float = 0.0001,
+        alpha: float | None = None,
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-3,
         shuffle: bool = True,
         verbose: int = 0,
-        epsilon: float = 0.1,
+        epsilon: float | None = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
         learning_rate: str = "auto",
@@ -174,6 +174,7 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
         multi_class: str = "ovr",
         positive: bool = False,
         solver: str = "sgd",
+        penalty_scale: Input = "auto",
     ) -> None:
         self._keep(locals())
 

@@ -1,4 +1,4 @@
-"""Estimators that choose `alpha` by cross-validation, training the whole grid in shared passes."""
+"""Estimators that choose `alpha` by cross-validation."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
 from schuss._base import SCORE, BaseSGD
-from schuss._core import Learner, cross_validate
+from schuss._core import Learner, cross_validate, rescaled_alphas
 from schuss._docs import shared
 from schuss._fitted import Fitted, models
 from schuss._inputs import as_floats, as_rows, as_weights, feature_names
@@ -47,7 +47,7 @@ class BaseCV(BaseSGD):
 
         {self}
         """
-        alphas = as_floats(self.alphas, "alphas")
+        alphas = as_floats(rescaled_alphas() if self.alphas is None else self.alphas, "alphas")
         if alphas.ndim != 1 or not len(alphas):
             raise ValueError(f"alphas={self.alphas!r} is not valid: it must be a list of one or more numbers")
         rows, y = as_rows(X), as_target(y)
@@ -59,7 +59,8 @@ class BaseCV(BaseSGD):
                 f"scoring={self.scoring!r} gave NaN for every alpha: use larger or stratified folds."
             )
         best = int(np.nanargmax(means))
-        self._fit(rows, y, sample_weight, alpha=alphas[best])
+        chosen: dict[str, Any] = {"default_alpha" if self.alphas is None else "alpha": alphas[best]}
+        self._fit(rows, y, sample_weight, **chosen)
         self._fitted = replace(self._model(), feature_names=feature_names(X))
         self.alpha_, self.best_score_ = float(alphas[best]), float(means[best])
         self.cv_results_ = {
@@ -89,9 +90,11 @@ class BaseCV(BaseSGD):
         # A named scorer only predicts, so passing the scores through saves copying the rows.
         identity = self._stand_in(self._identity(targets)) if isinstance(self.scoring, str) else None
         scores = np.empty((len(alphas), len(folds)))
+        unfinished: list[tuple[str, bool]] = []
 
         def score(alpha: int, fold: int, core: Learner) -> None:
             test = folds[fold][1]
+            unfinished.extend(core.warnings)
             if scorer is None:
                 scores[alpha, fold] = core.score(data, test)
                 return
@@ -107,13 +110,21 @@ class BaseCV(BaseSGD):
             extras = {} if weights is None else {"sample_weight": weights[test]}
             scores[alpha, fold] = scorer(model, held, y[test], **extras)
 
-        cross_validate(params, targets.kind, data, alphas.tolist(), [train for train, _ in folds], score)
+        given = None if self.alphas is None else alphas.tolist()
+        cross_validate(params, targets.kind, data, given, [train for train, _ in folds], score)
+        self._warn(
+            (f"In {len(unfinished)} of the search's fits: {message}", kind)
+            for message, kind in unfinished[:1]
+        )
         return scores
 
     def _identity(self, targets: Targets) -> Fitted:
         weights = np.eye(models(targets)), np.zeros(models(targets))
         return Fitted(
-            Learner.from_weights(self._params(targets, random_state=0), targets.kind, weights, 0), targets
+            Learner.from_weights(
+                self._params(targets, random_state=0, penalty_scale="auto"), targets.kind, weights, 0
+            ),
+            targets,
         )
 
     def _stand_in(self, fitted: Fitted) -> Self:
@@ -160,7 +171,7 @@ class SGDClassifierCV(BaseClassifier, BaseCV):
         self,
         loss: str = "hinge",
         *,
-        alphas: Input = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6),
+        alphas: Input = None,
         cv: Any = None,
         scoring: Any = None,
         penalty: str | None = "l2",
@@ -169,7 +180,7 @@ class SGDClassifierCV(BaseClassifier, BaseCV):
         max_iter: int = 1000,
         tol: float | None = 1e-3,
         shuffle: bool = True,
-        epsilon: float = 0.1,
+        epsilon: float | None = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
         learning_rate: str = "auto",
@@ -181,6 +192,7 @@ class SGDClassifierCV(BaseClassifier, BaseCV):
         multi_class: str = "ovr",
         positive: bool = False,
         solver: str = "sgd",
+        penalty_scale: Input = "auto",
     ) -> None:
         self._keep(locals())
 
@@ -217,7 +229,7 @@ class SGDRegressorCV(BaseRegressor, BaseCV):
         self,
         loss: str = "squared_error",
         *,
-        alphas: Input = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6),
+        alphas: Input = None,
         cv: Any = None,
         scoring: Any = None,
         penalty: str | None = "l2",
@@ -226,7 +238,7 @@ class SGDRegressorCV(BaseRegressor, BaseCV):
         max_iter: int = 1000,
         tol: float | None = 1e-3,
         shuffle: bool = True,
-        epsilon: float = 0.1,
+        epsilon: float | None = None,
         random_state: Seed = None,
         learning_rate: str = "auto",
         eta0: float | None = None,
@@ -237,6 +249,7 @@ class SGDRegressorCV(BaseRegressor, BaseCV):
         power: float = 1.5,
         positive: bool = False,
         solver: str = "sgd",
+        penalty_scale: Input = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())

@@ -16,7 +16,7 @@ from schuss._core import Consensus, Learner
 from schuss._fitted import Fitted
 from schuss._inputs import as_rows, as_weights, feature_names, is_sparse
 from schuss._streaming import BaseStreamingSGD
-from schuss._targets import Classes, Novelty, Targets
+from schuss._targets import Classes, Targets
 from schuss._types import Array, Floats, Input
 
 Estimator = TypeVar("Estimator", bound=BaseStreamingSGD)
@@ -26,9 +26,10 @@ _FAN_IN = 4
 
 
 def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = None) -> Estimator:
-    """Train on the current `distributed` cluster. Rows stay on their workers; only models travel.
+    """Train on the current `distributed` cluster. Rows stay on their workers; only sums travel.
 
-    The result doesn't depend on how the rows are ordered or split, nor on workers that die meanwhile.
+    It minimizes the objective of `fit` to the same tolerance, however the rows are ordered or split, and
+    whichever workers die meanwhile.
 
     Parameters
     ----------
@@ -63,18 +64,8 @@ def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = 
     if not digests:
         raise ValueError("X has no rows.")
     first, targets = digests[0], _common_targets(digests)
-    totals = _class_totals(digests, targets)
-    scale = (
-        sum(digest.weighty_rows for digest in digests) / (totals.sum() or 1)
-        if isinstance(targets, Novelty)
-        else 1.0
-    )
-
-    if blank.class_weight == "balanced" and isinstance(targets, Classes):
-        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-        blank.class_weight = dict(zip(targets.listed, factors, strict=True))
     consensus = Consensus(blank._params(targets), targets.kind, first.columns, first.sparse)
-    shards = [client.submit(_encode, block, targets, scale) for block in blocks]
+    shards = [client.submit(_encode, block, targets) for block in blocks]
     wait(shards)
     homes = client.who_has(shards)
 
@@ -86,7 +77,6 @@ def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = 
             client.submit(
                 _answer,
                 sent,
-                number,
                 targets.kind,
                 shard,
                 last,
@@ -94,7 +84,7 @@ def fit(estimator: Estimator, X: Input, y: Input = None, sample_weight: Input = 
                 allow_other_workers=True,
                 pure=False,
             )
-            for number, (shard, last) in enumerate(zip(shards, rounds, strict=True))
+            for shard, last in zip(shards, rounds, strict=True)
         ]
         answers = [client.submit(itemgetter(0), done, pure=False) for done in rounds]
         consensus.absorb(_aligned_in_memory(_tree_sum(client.submit, answers).result()))
@@ -177,8 +167,6 @@ class _Digest:
     """What the client learns of a block."""
 
     targets: Targets
-    totals: Floats
-    weighty_rows: int
     columns: int
     names: Array | None
     sparse: bool
@@ -195,13 +183,7 @@ def _load(
     targets, encoded = estimator._discover(y)
     if isinstance(targets, Classes) and len(encoded) != rows.shape[0]:
         raise ValueError(f"A block of X has {rows.shape[0]} rows, but its block of y has {len(encoded)}.")
-    totals = np.bincount(
-        encoded if isinstance(targets, Classes) else np.zeros(rows.shape[0], int), weights
-    ).astype(float)
-    weighty = rows.shape[0] if weights is None else int(np.count_nonzero(weights))
-    digest = _Digest(
-        targets, totals, weighty, rows.shape[1], feature_names(X), is_sparse(rows), rows.dtype == np.float32
-    )
+    digest = _Digest(targets, rows.shape[1], feature_names(X), is_sparse(rows), rows.dtype == np.float32)
     return digest, rows, y, weights
 
 
@@ -210,32 +192,19 @@ def _common_targets(digests: Sequence[_Digest]) -> Targets:
     for digest in digests:
         if isinstance(targets, Classes) and isinstance(digest.targets, Classes):
             targets = targets.including(digest.targets.classes)
-    if targets.kind == ("classes", 1):
-        raise ValueError("The number of classes has to be greater than one, but y has 1 class.")
     return targets
 
 
-def _class_totals(digests: Sequence[_Digest], targets: Targets) -> Floats:
-    """Return the weight of each class; one total where there are no classes."""
-    totals = np.zeros(targets.kind[1] if isinstance(targets, Classes) else 1)
-    for digest in digests:
-        own = digest.targets
-        totals[
-            targets.encode(own.classes) if isinstance(targets, Classes) and isinstance(own, Classes) else [0]
-        ] += digest.totals
-    return totals
-
-
-def _encode(block: tuple[Any, Any, Any, Floats | None], targets: Targets, scale: float) -> Any:
+def _encode(block: tuple[Any, Any, Any, Floats | None], targets: Targets) -> Any:
     _, rows, y, weights = block
-    return rows, targets.encode(y), weights if weights is None or scale == 1 else weights * scale
+    return rows, targets.encode(y), weights
 
 
 def _answer(
-    message: bytes, number: int, kind: tuple[str, int], shard: Any, last: tuple[Floats, Floats] | None
+    message: bytes, kind: tuple[str, int], shard: Any, last: tuple[Floats, Floats] | None
 ) -> tuple[Floats, Floats]:
     rows, y, weights, memory = map(_aligned_in_memory, (*shard, np.empty(0) if last is None else last[1]))
-    return Consensus.answer(message, number, kind, (rows, y, weights), memory)
+    return Consensus.answer(message, kind, (rows, y, weights), memory)
 
 
 def _aligned_in_memory(array: Any) -> Any:

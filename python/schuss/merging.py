@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from schuss._base import BaseSGD
+from schuss._core import Learner
 from schuss._fitted import same_targets
 from schuss._inputs import as_floats
 from schuss._types import Input
@@ -21,7 +22,7 @@ def merge(estimators: Iterable[Estimator], weights: Input = None) -> Estimator:
     Parameters
     ----------
     estimators : iterable of estimators
-        Models of the same kind, columns and classes. They are left as they are.
+        Models of the same kind, loss, columns and classes. They are left as they are.
     weights : array-like, default=None
         The share of each. None goes by the number of rows that each has trained on.
 
@@ -44,15 +45,7 @@ def merge(estimators: Iterable[Estimator], weights: Input = None) -> Estimator:
             np.asarray(model.feature_names), np.asarray(first.feature_names)
         ):
             raise ValueError("The estimators differ in their columns or feature names.")
-    coefs, intercepts, steps = zip(*(model.core.weights() for model in models), strict=True)
-    shares = as_floats(np.maximum(steps, 1) if weights is None else weights, "weights")
-    if shares.shape != (len(models),) or not (
-        np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0
-    ):
-        raise ValueError(
-            f"weights={weights!r} is not valid: it must be {len(models)} numbers, 0 or more and not all 0"
-        )
-    mean = np.average(coefs, axis=0, weights=shares), np.average(intercepts, axis=0, weights=shares)
+    shares = None if weights is None else as_floats(weights, "weights").ravel().tolist()
     merged = copy.copy(estimators[0])
-    merged._fitted = replace(first, core=first.core.with_weights(mean, max(steps)))
+    merged._fitted = replace(first, core=Learner.merge([model.core for model in models], shares))
     return merged

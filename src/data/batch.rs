@@ -1,18 +1,8 @@
 //! A staged block of rows, with the target and the weight that each model sees.
 
-use super::{BLOCK_ROWS, Block, Centres, Dataset, Rows, Targets};
-use crate::bank::Panel;
+use super::{BLOCK_ROWS, Block, ByRow, Centres, Dataset, Rows, Targets};
 use crate::error::Result;
-use crate::kernel::{Kernel, LANES, Real, prefetch};
-
-/// Which rows each of several folds trains on.
-#[derive(Clone, Copy)]
-pub struct Folds<'a> {
-    /// For each row, a bit for each fold that trains on it.
-    pub members: &'a [u64],
-    /// For each fold, all rows over its own: with that weight it minimizes the mean over its own rows.
-    pub factors: &'a [f64],
-}
+use crate::kernel::{LANES, Real, prefetch};
 
 /// A dataset as training weighs it.
 #[derive(Clone, Copy)]
@@ -20,12 +10,11 @@ pub struct Examples<'a> {
     pub data: &'a Dataset<'a>,
     /// A factor on the weights for each class, or one for all rows. Empty means 1.
     pub factors: &'a [f64],
-    pub folds: Option<Folds<'a>>,
 }
 
 impl<'a> Examples<'a> {
     pub fn new(data: &'a Dataset<'a>, factors: &'a [f64]) -> Self {
-        Self { data, factors, folds: None }
+        Self { data, factors }
     }
 
     #[inline(always)]
@@ -57,15 +46,32 @@ pub struct Batch<'a> {
     targets_per_row: usize,
     /// Whether the one target is a class, which is +1 for that class's model and −1 for the others.
     classes: bool,
-    pub weights: [f64; BLOCK_ROWS],
-    /// With folds, each model's weight for each row.
-    model_weights: Vec<f64>,
-    models: usize,
+    /// Zero beyond the last row.
+    pub weights: ByRow,
     /// The rows of the next batch, for those who want to prefetch.
     pub upcoming: &'a [u32],
 }
 
 impl<'a> Batch<'a> {
+    /// Stages the first `count` of `rows`, a few at a time, and calls `visit` on each batch.
+    #[inline(always)]
+    pub fn each(
+        &mut self,
+        examples: Examples<'a>,
+        rows: Rows<'a>,
+        count: usize,
+        centres: Centres,
+        mut visit: impl FnMut(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < count {
+            self.stage(examples, rows.skip(done), count - done, centres)?;
+            visit(self)?;
+            done += self.block.len();
+        }
+        Ok(())
+    }
+
     /// Stages the first few of `rows`, but at most `limit`.
     pub fn stage(
         &mut self,
@@ -81,30 +87,11 @@ impl<'a> Batch<'a> {
             if let Rows::Listed(upcoming) = rows.skip(count).take(count) { upcoming } else { &[] };
         self.stage_targets(&data.targets);
 
-        self.weights.fill(1.0);
+        self.weights = std::array::from_fn(|position| f64::from(position < count));
         if examples.is_weighted() {
             self.upcoming.iter().for_each(|&row| prefetch(data.weights.unwrap_or_default(), row as usize));
             for (weight, &row) in self.weights.iter_mut().zip(self.block.ids()) {
                 *weight = examples.weight(row as usize);
-            }
-        }
-
-        self.model_weights.clear();
-        self.models = 0;
-        if let Some(Folds { members, factors }) = examples.folds {
-            let per_fold = data.outputs().models();
-            self.models = factors.len() * per_fold;
-            self.upcoming.iter().for_each(|&row| prefetch(members, row as usize));
-            self.model_weights.resize(count * self.models + LANES, 0.0);
-            let rows =
-                self.model_weights.chunks_exact_mut(self.models).zip(self.block.ids()).zip(self.weights);
-            for ((by_model, &row), weight) in rows {
-                for (fold, (models, factor)) in by_model.chunks_exact_mut(per_fold).zip(factors).enumerate() {
-                    models.fill(weight * factor * (members[row as usize] >> fold & 1) as f64);
-                }
-            }
-            if self.models == 1 {
-                self.weights[..count].copy_from_slice(&self.model_weights[..count]);
             }
         }
         Ok(())
@@ -161,24 +148,27 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// The targets of a panel's models for a row.
+    /// A row's targets for the models from `first` on, whose numbers are `models`.
     #[inline(always)]
-    pub fn targets<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
-        if K::Lanes::LANES == 1 || self.targets_per_row > 1 {
-            kernel.load(&self.targets[position * self.targets_per_row + panel.grid.first..])
-        } else if self.classes {
-            kernel.splat(-1.0).when(kernel.load(&panel.classes).differs(self.targets[position]), 1.0)
+    pub fn targets<R: Real>(&self, position: usize, first: usize, models: R) -> R {
+        if R::LANES == 1 || self.targets_per_row > 1 {
+            models.load(&self.targets[position * self.targets_per_row + first..])
         } else {
-            kernel.splat(self.targets[position])
+            models.splat(-1.0).when(models.differs(self.targets[position]), 1.0)
         }
     }
 
-    /// The weights of a row for a panel's models.
+    /// One model's targets. Beyond the last row, the first is repeated.
     #[inline(always)]
-    pub fn model_weights<K: Kernel>(&self, kernel: K, position: usize, panel: &Panel) -> K::Lanes {
-        if K::Lanes::LANES == 1 || self.models == 0 {
-            return kernel.splat(self.weights[position % BLOCK_ROWS]);
+    pub fn model_targets(&self, model: usize) -> ByRow {
+        if self.targets_per_row == 1
+            && !self.classes
+            && let Some(all) = self.targets.first_chunk()
+        {
+            return *all;
         }
-        kernel.load(&self.model_weights[position * self.models + panel.grid.first..])
+        let mut targets = [self.target(0, model); BLOCK_ROWS];
+        (0..self.block.len()).for_each(|position| targets[position] = self.target(position, model));
+        targets
     }
 }

@@ -5,11 +5,14 @@
 
 use std::cell::Cell;
 
-use super::Rotation;
+use crate::error::Result;
 use crate::kernel::{Buffer, LANES, Span, TILE, padded, prefetch};
 
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;
+
+/// A number for each row of a block.
+pub type ByRow = [f64; BLOCK_ROWS];
 
 /// The rows still to be visited, in order.
 #[derive(Clone, Copy)]
@@ -25,6 +28,10 @@ impl Rows<'_> {
             Self::Listed(rows) => rows.len(),
             Self::Between(start, end) => end - start,
         }
+    }
+
+    pub fn iter(self) -> impl ExactSizeIterator<Item = usize> + Clone {
+        (0..self.len()).map(move |position| self.get(position).unwrap_or_default())
     }
 
     pub fn is_empty(self) -> bool {
@@ -79,8 +86,6 @@ pub struct Centres<'a> {
     pub values: &'a [f64],
     /// The columns whose centre isn't zero, in order.
     pub columns: &'a [u32],
-    /// Applied after the centres.
-    pub rotation: Option<&'a Rotation>,
 }
 
 /// Staged rows. Dense rows are padded with zeros to whole vectors. Sparse rows have no duplicates or zeros.
@@ -168,6 +173,33 @@ impl Block<'_> {
     #[inline(always)]
     pub fn values(&self) -> &[f64] {
         &self.values
+    }
+
+    /// Becomes `source` with `width` other columns, dense or sparse: `places` has the new number of each.
+    pub fn renumber(&mut self, source: &Block, places: &[u32], width: usize, sparse: bool) -> Result<()> {
+        (self.ids, self.len, self.width, self.sparse) = (source.ids, source.len, width, sparse);
+        let length = if sparse { source.stored() } else { self.stored() };
+        self.values.make_room(length)?;
+        if sparse {
+            self.indices.resize(length.max(self.indices.len()), 0);
+        } else {
+            self.values[..length].fill(0.0);
+        }
+        let mut filled = 0;
+        for position in 0..source.len {
+            let row = source.row(position);
+            let entries = row.span.columns().map(|column| places[column]).zip(row.values);
+            for (place, &value) in entries.filter(|&(_, &value)| value != 0.0) {
+                if sparse {
+                    (self.indices[filled], self.values[filled]) = (place, value);
+                    filled += 1;
+                } else {
+                    self.values[position * padded(width) + place as usize] = value;
+                }
+            }
+            self.ends[position] = filled;
+        }
+        Ok(())
     }
 
     /// Four dense rows from `first` on, out of the block's values or an array that runs beside them.

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{IntoMatrix, LARGEST, Matrix, TAME};
-use crate::Loss;
 use crate::error::{Error, Result, require_length};
 
 /// What each row should be predicted as.
@@ -44,6 +43,11 @@ pub enum Outputs {
 }
 
 impl Outputs {
+    /// The number of classes; 1 where there are none.
+    pub(crate) fn classes(self) -> usize {
+        if let Self::Classes(count) = self { count } else { 1 }
+    }
+
     /// The number of linear models. Two classes need only one.
     pub fn models(self) -> usize {
         match self {
@@ -85,16 +89,20 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Refuses targets at which `loss` isn't defined.
-    pub(crate) fn check_domain(&self, loss: &Loss) -> Result<()> {
-        let (&Loss::Tweedie { power }, &Targets::Values { values, outputs }) = (loss, &self.targets) else {
-            return Ok(());
-        };
-        let (lowest, expected) = if power < 2.0 {
-            (0.0, "poisson, and tweedie with power below 2, need targets of 0 or more")
-        } else {
-            (1.0 / LARGEST, "gamma, and tweedie with power of 2 or more, need positive targets")
-        };
+    /// Refuses rows that don't fit a model of `width` columns and these `outputs`.
+    pub(crate) fn check_shape(&self, width: usize, outputs: Outputs) -> Result<()> {
+        if self.x.columns() != width {
+            return Err(Error::Width { found: self.x.columns(), expected: width });
+        }
+        if self.outputs() != outputs {
+            return Err(Error::Data(format!("y has {:?}, but the model has {outputs:?}", self.outputs())));
+        }
+        Ok(())
+    }
+
+    /// Refuses a target below `lowest`, saying what is `expected`.
+    pub(crate) fn check_targets_from(&self, lowest: f64, expected: &'static str) -> Result<()> {
+        let Targets::Values { values, outputs } = self.targets else { return Ok(()) };
         first_outside(values, lowest)
             .map_or(Ok(()), |at| Err(Error::Target { row: at / outputs, value: values[at], expected }))
     }
@@ -117,11 +125,6 @@ impl<'a> Dataset<'a> {
     #[inline(always)]
     pub(crate) fn weight(&self, row: usize) -> f64 {
         self.weights.map_or(1.0, |weights| weights[row])
-    }
-
-    /// The number of classes; 1 where there are none.
-    pub(crate) fn classes(&self) -> usize {
-        if let Targets::Classes { count, .. } = self.targets { count } else { 1 }
     }
 }
 

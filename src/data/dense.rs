@@ -2,7 +2,7 @@
 
 use super::{Block, Centres, Element, LARGEST, Rows};
 use crate::error::Result;
-use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat};
+use crate::kernel::{LANES, Real, Simd, inlined, load, padded, prefetch, splat};
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]
@@ -60,10 +60,4 @@ pub fn stage<S: Simd, T: Element>(
         magnitude += size;
     }
     Ok(magnitude.sum() <= LARGEST)
-}
-
-/// A closure can take an attribute only as an argument.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
 }

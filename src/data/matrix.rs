@@ -178,6 +178,11 @@ impl<'a> Matrix<'a> {
         (self.stored() / self.rows.max(1)).max(1)
     }
 
+    /// What a row costs one model, in dense entries: a scattered weight may be a cache miss.
+    pub(crate) fn work_per_row(&self) -> usize {
+        self.row_length() * if self.is_sparse() { 4 } else { 1 } + super::ROW_WORK
+    }
+
     /// A bound on the values of a sparse matrix. Those of a dense one are unknown until they are read.
     pub(crate) fn bound(&self) -> Option<f64> {
         self.pattern.as_ref().map(|pattern| pattern.magnitude)
@@ -215,9 +220,6 @@ impl<'a> Matrix<'a> {
         } else if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))?
         {
             block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
-        }
-        if let Some(rotation) = centres.rotation {
-            rotation.turn_rows(block);
         }
         Ok(())
     }

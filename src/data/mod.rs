@@ -1,22 +1,28 @@
-//! The caller's data: checked, borrowed, and staged a few rows at a time for the kernels.
+//! The caller's data: checked, borrowed, staged a few rows at a time for the kernels, and summarized.
 
 mod batch;
 mod block;
-mod columns;
 mod dataset;
 mod dense;
+mod distribution;
 mod matrix;
-pub(crate) mod rotation;
+mod order;
+mod source;
 mod sparse;
+mod statistics;
+mod weighing;
 
-pub(crate) use batch::{Batch, Examples, Folds};
-pub(crate) use block::{BLOCK_ROWS, Block, Centres, Row, Rows};
-pub(crate) use columns::{Columns, Tally};
+pub(crate) use batch::{Batch, Examples};
+pub(crate) use block::{BLOCK_ROWS, Block, ByRow, Centres, Row, Rows};
 pub use dataset::{Dataset, Outputs, Targets};
+pub(crate) use distribution::{Bins, Distribution};
 pub use matrix::{Element, Index, IntoMatrix, Matrix};
 #[cfg(feature = "python")]
 pub(crate) use matrix::{Indices, Values};
-pub(crate) use rotation::{MOST_ROTATED, Rotation};
+pub(crate) use order::{Generator, Order, below, hold_out, seeded, shuffle};
+pub(crate) use source::{Chunk, InMemory, Pass, Query, ROW_WORK, Source, Visitor};
+pub(crate) use statistics::{Centring, Moments, Statistics};
+pub(crate) use weighing::{Totals, Weighing};
 
 /// The largest magnitude accepted in X, y and the weights: products of a few of them stay finite.
 pub(crate) const LARGEST: f64 = 1e100;

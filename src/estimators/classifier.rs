@@ -7,9 +7,12 @@ use ndarray::Array2;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Slot;
+use super::slot::Slot;
+use super::{Choice, Learner, Search};
+use crate::data::{Dataset, IntoMatrix, Outputs, Targets};
 use crate::error::{Error, Result};
-use crate::{Dataset, IntoMatrix, Learner, Outputs, Params, Prediction, Targets, Task};
+use crate::model::Prediction;
+use crate::params::{Params, Task};
 
 /// A type of class label, such as an integer or a string.
 pub trait Label: Ord + Clone + Debug {}
@@ -31,39 +34,53 @@ impl<T: Ord + Clone + Debug> Label for T {}
 pub struct Classifier<L> {
     slot: Slot,
     classes: Vec<L>,
+    /// Whether the classes were given beforehand, so that any other label is an error.
+    declared: bool,
 }
 
 impl<L: Label> Classifier<L> {
     /// An unfitted classifier.
     pub fn new(params: Params) -> Result<Self> {
-        Ok(Self { slot: Slot::new(params, Task::Classification)?, classes: Vec::new() })
+        Ok(Self { slot: Slot::new(params, Task::Classification)?, classes: Vec::new(), declared: false })
+    }
+
+    /// An unfitted classifier that knows its classes, whether or not the rows have them all.
+    pub fn with_classes(params: Params, classes: &[L]) -> Result<Self> {
+        Ok(Self { classes: encode(&[], classes).0, declared: true, ..Self::new(params)? })
     }
 
     /// Trains a new model, with a weight for each row or none.
     pub fn fit<'a>(&mut self, x: impl IntoMatrix<'a>, y: &[L], weights: Option<&[f64]>) -> Result<()> {
-        let (classes, labels) = encode(&[], y);
-        self.slot.fit(&Dataset::new(
-            x.into_matrix()?,
-            Targets::Classes { labels: &labels, count: classes.len() },
-            weights,
-        )?)?;
+        let warm = self.slot.params.warm_start && self.slot.learner.is_some();
+        let (classes, labels) = self.encode(y, self.declared || warm)?;
+        self.slot.fit(&dataset(x, &labels, classes.len(), weights)?)?;
         self.classes = classes;
         Ok(())
     }
 
-    /// Takes one step on each row of a batch. Classes are added as they appear.
+    /// Chooses `alpha` by cross-validation, then trains on all rows with it.
+    pub fn fit_cv<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: &[L],
+        weights: Option<&[f64]>,
+        search: Search,
+    ) -> Result<Choice> {
+        let (classes, labels) = self.encode(y, self.declared)?;
+        let choice = self.slot.fit_cv(&dataset(x, &labels, classes.len(), weights)?, search)?;
+        self.classes = classes;
+        Ok(choice)
+    }
+
+    /// Takes one step on each row of a batch. Unless they were declared, classes are added as they appear.
     pub fn partial_fit<'a>(
         &mut self,
         x: impl IntoMatrix<'a>,
         y: &[L],
         weights: Option<&[f64]>,
     ) -> Result<()> {
-        let (classes, labels) = encode(&self.classes, y);
-        let data = Dataset::new(
-            x.into_matrix()?,
-            Targets::Classes { labels: &labels, count: classes.len() },
-            weights,
-        )?;
+        let (classes, labels) = if self.declared { self.encode(y, true)? } else { encode(&self.classes, y) };
+        let data = dataset(x, &labels, classes.len(), weights)?;
         match &self.slot.learner {
             _ if y.is_empty() => return Ok(()),
             Some(learner) if classes.len() > self.classes.len() => {
@@ -95,6 +112,41 @@ impl<L: Label> Classifier<L> {
     /// The probability of each class. Needs the log, softmax or modified Huber loss.
     pub fn predict_proba<'a>(&self, x: impl IntoMatrix<'a>) -> Result<Array2<f64>> {
         self.learner()?.predict(x, Prediction::Probability)
+    }
+
+    /// The weighted accuracy.
+    pub fn score<'a>(&self, x: impl IntoMatrix<'a>, y: &[L], weights: Option<&[f64]>) -> Result<f64> {
+        let x = x.into_matrix()?;
+        let predicted = self.predict(x.clone())?;
+        let right: Vec<u32> =
+            y.iter().enumerate().map(|(row, label)| u32::from(predicted.get(row) == Some(label))).collect();
+        let data = dataset(x, &right, 2, weights)?;
+        let sum = |of: fn(u32) -> u32| {
+            right.iter().enumerate().map(|(row, &right)| data.weight(row) * f64::from(of(right))).sum::<f64>()
+        };
+        Ok(sum(|right| right) / sum(|_| 1))
+    }
+
+    /// The mean of models with the same classes and columns. Without `shares`, each counts by its steps.
+    pub fn merge(models: &[&Self], shares: Option<&[f64]>) -> Result<Self> {
+        let slot = Slot::merge(models.iter().map(|model| &model.slot), shares)?;
+        if models.iter().any(|model| model.classes != models[0].classes) {
+            return Err(Error::Data(
+                "the models differ in their classes: declare them with with_classes".to_owned(),
+            ));
+        }
+        Ok(Self { slot, classes: models[0].classes.clone(), declared: models[0].declared })
+    }
+
+    /// The classes and each row's number: those of `y`, or if they are `fixed`, the known ones.
+    fn encode(&self, y: &[L], fixed: bool) -> Result<(Vec<L>, Vec<u32>)> {
+        match y.iter().find(|label| fixed && self.classes.binary_search(label).is_err()) {
+            Some(label) => Err(Error::Data(format!(
+                "y has the unknown label {label:?}; the classes are {:?}",
+                self.classes
+            ))),
+            None => Ok(encode(if fixed { &self.classes } else { &[] }, y)),
+        }
     }
 
     /// The classes, in order.
@@ -134,8 +186,17 @@ impl<L: Label> Classifier<L> {
                 "the file has no sorted list of its classes: open it with Learner::load".to_owned(),
             ));
         }
-        Ok(Self { slot, classes })
+        Ok(Self { slot, classes, declared: false })
     }
+}
+
+fn dataset<'a: 'b, 'b>(
+    x: impl IntoMatrix<'a>,
+    labels: &'b [u32],
+    count: usize,
+    weights: Option<&'b [f64]>,
+) -> Result<Dataset<'b>> {
+    Dataset::new(x.into_matrix()?, Targets::Classes { labels, count }, weights)
 }
 
 /// The `known` classes together with those of `y`, in order, and the number of each row's.

@@ -4,8 +4,12 @@ use std::path::Path;
 
 use ndarray::Array1;
 
-use super::Slot;
-use crate::{Dataset, IntoMatrix, Learner, Params, Prediction, Result, Targets, Task};
+use super::Learner;
+use super::slot::Slot;
+use crate::data::{Dataset, IntoMatrix, Targets};
+use crate::error::Result;
+use crate::model::Prediction;
+use crate::params::{Params, Task};
 
 /// A plane that separates all but a share ν of the rows from the origin.
 ///
@@ -45,6 +49,11 @@ impl OneClassSvm {
     /// A score for each row, negative for an outlier.
     pub fn decision_function<'a>(&self, x: impl IntoMatrix<'a>) -> Result<Array1<f64>> {
         self.0.predict_one(x, Prediction::Score)
+    }
+
+    /// The mean of detectors with the same ν and columns. Without `shares`, each counts by its steps.
+    pub fn merge(models: &[&Self], shares: Option<&[f64]>) -> Result<Self> {
+        Slot::merge(models.iter().map(|model| &model.0), shares).map(Self)
     }
 
     /// The weights, the history and the warnings.

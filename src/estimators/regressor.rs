@@ -1,11 +1,15 @@
-//! Regression on one output.
+//! Regression, on one output or several.
 
 use std::path::Path;
 
-use ndarray::Array1;
+use ndarray::{Array1, Array2, ArrayView2};
 
-use super::Slot;
-use crate::{Dataset, IntoMatrix, Learner, Params, Prediction, Result, Targets, Task};
+use super::slot::Slot;
+use super::{Choice, Learner, Search};
+use crate::data::{Dataset, IntoMatrix, Targets};
+use crate::error::Result;
+use crate::model::Prediction;
+use crate::params::{Params, Task};
 
 /// A linear regressor.
 ///
@@ -28,7 +32,28 @@ impl Regressor {
 
     /// Trains a new model, with a weight for each row or none.
     pub fn fit<'a>(&mut self, x: impl IntoMatrix<'a>, y: &[f64], weights: Option<&[f64]>) -> Result<()> {
-        self.0.fit(&Dataset::new(x.into_matrix()?, Targets::Values { values: y, outputs: 1 }, weights)?)
+        self.0.fit(&dataset(x, y, 1, weights)?)
+    }
+
+    /// Trains a model for each column of `y`. [`Self::score`] then takes its targets row after row.
+    pub fn fit_outputs<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: ArrayView2<f64>,
+        weights: Option<&[f64]>,
+    ) -> Result<()> {
+        self.0.fit(&dataset(x, y.as_standard_layout().as_slice().unwrap_or_default(), y.ncols(), weights)?)
+    }
+
+    /// Chooses `alpha` by cross-validation, then trains on all rows with it.
+    pub fn fit_cv<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: &[f64],
+        weights: Option<&[f64]>,
+        search: Search,
+    ) -> Result<Choice> {
+        self.0.fit_cv(&dataset(x, y, 1, weights)?, search)
     }
 
     /// Takes one step on each row of a batch.
@@ -38,9 +63,20 @@ impl Regressor {
         y: &[f64],
         weights: Option<&[f64]>,
     ) -> Result<()> {
-        self.0.partial_fit(&Dataset::new(
-            x.into_matrix()?,
-            Targets::Values { values: y, outputs: 1 },
+        self.0.partial_fit(&dataset(x, y, self.outputs(), weights)?)
+    }
+
+    /// Takes one step on each row of a batch, for each column of `y`.
+    pub fn partial_fit_outputs<'a>(
+        &mut self,
+        x: impl IntoMatrix<'a>,
+        y: ArrayView2<f64>,
+        weights: Option<&[f64]>,
+    ) -> Result<()> {
+        self.0.partial_fit(&dataset(
+            x,
+            y.as_standard_layout().as_slice().unwrap_or_default(),
+            y.ncols(),
             weights,
         )?)
     }
@@ -48,6 +84,25 @@ impl Regressor {
     /// The prediction for each row; under a log link, the mean.
     pub fn predict<'a>(&self, x: impl IntoMatrix<'a>) -> Result<Array1<f64>> {
         self.0.predict_one(x, Prediction::Value)
+    }
+
+    /// The same, with a column for each output.
+    pub fn predict_outputs<'a>(&self, x: impl IntoMatrix<'a>) -> Result<Array2<f64>> {
+        self.learner()?.predict(x, Prediction::Value)
+    }
+
+    /// The weighted R², averaged over the outputs.
+    pub fn score<'a>(&self, x: impl IntoMatrix<'a>, y: &[f64], weights: Option<&[f64]>) -> Result<f64> {
+        self.learner()?.score(&dataset(x, y, self.outputs(), weights)?, None)
+    }
+
+    /// The mean of models with the same loss and columns. Without `shares`, each counts by its steps.
+    pub fn merge(models: &[&Self], shares: Option<&[f64]>) -> Result<Self> {
+        Slot::merge(models.iter().map(|model| &model.0), shares).map(Self)
+    }
+
+    fn outputs(&self) -> usize {
+        self.learner().map_or(1, |learner| learner.outputs().models())
     }
 
     /// The weights, the history and the warnings.
@@ -64,4 +119,13 @@ impl Regressor {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Ok(Self(Slot::load(path.as_ref(), Task::Regression)?.0))
     }
+}
+
+fn dataset<'a: 'b, 'b>(
+    x: impl IntoMatrix<'a>,
+    values: &'b [f64],
+    outputs: usize,
+    weights: Option<&'b [f64]>,
+) -> Result<Dataset<'b>> {
+    Dataset::new(x.into_matrix()?, Targets::Values { values, outputs }, weights)
 }

@@ -1,21 +1,25 @@
-//! Rows from files, and rows kept on disk.
+//! Rows from files, rows kept on disk, and the model file.
 
-mod spool;
+mod archive;
+pub(crate) mod model_file;
 mod store;
+mod stored;
 mod svmlight;
 mod table;
+mod version_1;
 
 use std::sync::mpsc::sync_channel;
 
-pub use spool::Spool;
-pub(crate) use store::Stored;
+pub use archive::Notes;
+pub(crate) use store::{Schema, Store};
+pub(crate) use stored::Stored;
 pub use svmlight::{SvmlightOptions, SvmlightReader};
 pub use table::{Lists, Table};
 
 use crate::error::Result;
 
 /// Makes the items on a second thread, one ahead of `consume`.
-fn read_ahead<T: Send>(
+pub(crate) fn read_ahead<T: Send>(
     items: impl Iterator<Item = Result<T>> + Send,
     mut consume: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {

@@ -2,23 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
 
-use super::{Lists, Table, read_ahead};
-use crate::data::{Dataset, Examples, Matrix, Outputs, Rows, Targets};
+use super::{Lists, Table};
+use crate::data::{Dataset, Matrix, Outputs, Targets};
 use crate::error::{Error, Result};
-use crate::train::{Order, Source, Visitor, seeded, shuffle};
 
 const BLOCK_BYTES: usize = 1 << 14;
-/// A chunk, within which rows are shuffled, has one block from each of this many stretches of the file. It is
-/// thus a fair sample even of a file that is sorted.
-const STRETCHES: usize = 512;
 
 /// A table with a weight for each row. The rows of a dense one list no columns.
 #[derive(Default)]
-pub struct Chunk {
+pub struct Weighted {
     pub table: Table,
     pub weights: Vec<f64>,
 }
@@ -26,11 +23,13 @@ pub struct Chunk {
 pub struct Store {
     /// It has no name, so the system removes it however the process ends.
     file: BufWriter<File>,
-    directory: PathBuf,
+    pub directory: PathBuf,
     /// Where each block starts, and where the last one ends.
     offsets: Vec<u64>,
+    /// The number of rows before each block, and after the last.
+    first_rows: Vec<usize>,
     /// The block that is being filled.
-    pub open: Chunk,
+    pub open: Weighted,
     pub rows: usize,
 }
 
@@ -40,10 +39,17 @@ impl Store {
             1 << 18,
             tempfile::tempfile_in(directory).map_err(Error::io(directory))?,
         );
-        Ok(Self { file, directory: directory.to_owned(), offsets: vec![0], open: Chunk::default(), rows: 0 })
+        Ok(Self {
+            file,
+            directory: directory.to_owned(),
+            offsets: vec![0],
+            first_rows: vec![0],
+            open: Weighted::default(),
+            rows: 0,
+        })
     }
 
-    fn failure(&self, source: io::Error) -> Error {
+    pub fn failure(&self, source: io::Error) -> Error {
         Error::Cache { directory: self.directory.clone(), source }
     }
 
@@ -66,7 +72,7 @@ impl Store {
 
     /// A block is six arrays, each after its length in bytes.
     fn write_block(&mut self) -> io::Result<()> {
-        let Chunk { table, weights } = &mut self.open;
+        let Weighted { table, weights } = &mut self.open;
         if weights.is_empty() {
             return Ok(());
         }
@@ -85,6 +91,7 @@ impl Store {
             end += 8 + array.len() as u64;
         }
         self.offsets.push(end);
+        self.first_rows.push(self.rows);
         table.clear();
         weights.clear();
         Ok(())
@@ -94,12 +101,16 @@ impl Store {
         self.offsets.len() - 1
     }
 
+    pub fn rows_of(&self, block: usize) -> Range<usize> {
+        self.first_rows[block]..self.first_rows[block + 1]
+    }
+
     pub fn bytes(&self) -> u64 {
         self.offsets[self.blocks()]
     }
 
-    pub fn read(&self, blocks: impl Iterator<Item = usize> + Clone) -> Result<Chunk> {
-        let (mut chunk, mut words, mut file) = (Chunk::default(), Vec::<u64>::new(), self.file.get_ref());
+    pub fn read(&self, blocks: impl Iterator<Item = usize> + Clone) -> Result<Weighted> {
+        let (mut chunk, mut words, mut file) = (Weighted::default(), Vec::<u64>::new(), self.file.get_ref());
         let length = |block: usize| (self.offsets[block + 1] - self.offsets[block]) as usize;
         chunk.table.values.items.reserve(blocks.clone().map(length).sum::<usize>() / 8);
         for block in blocks {
@@ -142,7 +153,7 @@ pub struct Schema<'a> {
 impl Schema<'_> {
     pub fn with_dataset<T>(
         &self,
-        Chunk { table, weights }: &Chunk,
+        Weighted { table, weights }: &Weighted,
         work: impl FnOnce(&Dataset) -> Result<T>,
     ) -> Result<T> {
         let x = if self.sparse {
@@ -169,66 +180,5 @@ impl Schema<'_> {
             Outputs::Values(outputs) => Targets::Values { values: labels, outputs },
         };
         work(&Dataset::new(x, targets, weights.iter().any(|&weight| weight != 1.0).then_some(weights))?)
-    }
-}
-
-/// A store as the source of a fit.
-pub struct Stored<'a> {
-    pub store: &'a Store,
-    pub schema: Schema<'a>,
-    pub factors: &'a [f64],
-}
-
-impl Stored<'_> {
-    /// The blocks of each chunk, drawn from all over the file.
-    fn mixed_chunks(&self, generator: &mut crate::train::Generator) -> Vec<Vec<usize>> {
-        let mut chunks = vec![Vec::new(); self.store.blocks().div_ceil(STRETCHES)];
-        let mut blocks: Vec<usize> = (0..self.store.blocks()).collect();
-        for stretch in blocks.chunks_mut(chunks.len()) {
-            shuffle(generator, stretch);
-            chunks.iter_mut().zip(stretch).for_each(|(chunk, &mut block)| chunk.push(block));
-        }
-        chunks
-    }
-
-    fn visit(&self, chunk: &Chunk, rows: Rows, visit: Visitor) -> Result<()> {
-        self.schema.with_dataset(chunk, |data| visit(Examples::new(data, self.factors), rows))
-    }
-}
-
-impl Source for Stored<'_> {
-    fn rows(&self) -> usize {
-        self.store.rows
-    }
-
-    fn numbered_rows(&self) -> Option<usize> {
-        None
-    }
-
-    fn pass(&mut self, order: Order, visit: Visitor) -> Result<()> {
-        let store = self.store;
-        let (Order::Shuffled(generator) | Order::Drawn(generator)) = order else {
-            let chunks = (0..store.blocks())
-                .step_by(STRETCHES)
-                .map(|first| store.read(first..store.blocks().min(first + STRETCHES)));
-            return read_ahead(chunks, |chunk| {
-                self.visit(&chunk, Rows::Between(0, chunk.table.rows()), visit)
-            });
-        };
-        read_ahead(
-            self.mixed_chunks(generator).into_iter().map(|blocks| store.read(blocks.into_iter())),
-            |chunk| {
-                let mut rows: Vec<u32> = (0..chunk.table.rows() as u32).collect();
-                shuffle(generator, &mut rows);
-                self.visit(&chunk, Rows::Listed(&rows), visit)
-            },
-        )
-    }
-
-    fn sample(&mut self, most: usize, visit: Visitor) -> Result<()> {
-        let chunk = self.store.read(self.mixed_chunks(&mut seeded(0))[0].iter().copied())?;
-        let rows: Vec<u32> =
-            (0..chunk.table.rows() as u32).step_by(chunk.table.rows().div_ceil(most)).collect();
-        self.visit(&chunk, Rows::Listed(&rows), visit)
     }
 }

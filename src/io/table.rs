@@ -25,7 +25,7 @@ impl<T> Lists<T> {
     }
 
     /// Ends a list after the items pushed so far.
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.offsets.push(self.items.len() as u64);
     }
 

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use memmap2::MmapMut;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::LANES;
 use crate::error::{Error, Result};
@@ -43,8 +44,12 @@ impl Buffer {
     }
 
     pub fn try_clone(&self) -> Result<Self> {
-        let mut copy = Self::zeros(self.len())?;
-        copy.copy_from_slice(self);
+        Self::copy_of(self)
+    }
+
+    pub fn copy_of(values: &[f64]) -> Result<Self> {
+        let mut copy = Self::zeros(values.len())?;
+        copy.copy_from_slice(values);
         Ok(copy)
     }
 
@@ -61,6 +66,18 @@ impl Buffer {
 impl Default for Buffer {
     fn default() -> Self {
         Self { values: NonNull::from(&mut [][..]), _owner: Owner::Heap(Vec::new()) }
+    }
+}
+
+impl Serialize for Buffer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Buffer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::copy_of(&Vec::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::buffer::reserve;
 use super::{LANES, padded};
+use crate::error::Result;
 
 /// Stacked weights waste no lanes and skip the models that don't change, but each model costs a sum across
 /// lanes. They are faster from this many columns for each model of a panel.
@@ -56,6 +58,11 @@ impl Shape {
         })
     }
 
+    /// Refuses so many `planes` that the system would grant them panel by panel, but not together.
+    pub fn check_memory(self, planes: u128) -> Result<()> {
+        if self.cells() > 1 << 24 { reserve(self.cells() * planes).map(drop) } else { Ok(()) }
+    }
+
     /// The number of values in one plane of all the panels.
     pub fn cells(self) -> u128 {
         match self.layout {
@@ -76,6 +83,11 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// That of one model, or of anything else that has a number for each column.
+    pub fn single(width: usize) -> Self {
+        Self { width, layout: Layout::Single, first: 0, models: 1 }
+    }
+
     pub fn cells(self) -> usize {
         Shape { width: self.width, models: self.models, layout: self.layout }.cells() as usize
     }
@@ -87,11 +99,6 @@ impl Grid {
         } else {
             lane * padded(self.width) + column
         }
-    }
-
-    /// The numbers that the kernels keep for each row or scalar.
-    pub fn lanes(self) -> usize {
-        if self.layout == Layout::Single { 1 } else { LANES }
     }
 
     /// A tile needs its rows' inner products, which a single wide model can't earn back.

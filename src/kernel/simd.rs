@@ -117,6 +117,12 @@ pub(crate) fn apart<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// A closure can take an attribute only as an argument.
+#[inline(always)]
+pub(crate) fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// Starts loading the cache line of `values[index]`. An index out of range is harmless.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], index: usize) {

@@ -27,7 +27,7 @@ fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
     slot.as_ref().map(|(_, pool)| Arc::clone(pool))
 }
 
-/// Runs `work` on each share at the same time, the first on the calling thread.
+/// Runs `work` on each share at the same time, the first on the calling thread and the others on rayon's.
 pub fn in_parallel<T: Send>(shares: &mut [T], work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
     let Some(pool) = (shares.len() > 1).then(|| pool(shares.len() - 1)).flatten() else {
         return shares.iter_mut().try_for_each(work);

@@ -89,6 +89,31 @@ impl PenaltyFunction for Penalty {
     }
 }
 
+/// The pulls that leave a weight at exactly zero.
+#[derive(Clone, Copy)]
+pub struct DeadZone<R> {
+    pub low: R,
+    pub high: R,
+}
+
+impl<R: Real> DeadZone<R> {
+    /// Up to `threshold` either way for L1, and without limit downwards for positive weights.
+    #[inline(always)]
+    pub fn new(threshold: R, positive: bool) -> Self {
+        Self { low: if positive { threshold.splat(f64::NEG_INFINITY) } else { -threshold }, high: threshold }
+    }
+
+    #[inline(always)]
+    pub fn absorbed(self, pull: R) -> R {
+        pull.clamp(self.low, self.high)
+    }
+
+    #[inline(always)]
+    pub fn excess(self, pull: R) -> R {
+        pull - self.absorbed(pull)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

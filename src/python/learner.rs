@@ -10,10 +10,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use super::arrays::{Data, Features, Flat, Triple, kind, outputs};
-use super::params::PyParams;
-use super::watcher::Watcher;
+use super::params::{PyParams, spell};
+use super::watcher::{Observer, Watcher};
 use super::{detached, guarded};
-use crate::{CrossValidation, Error, FitOptions, Learner, Notes, Outputs, Prediction, Result, Warning};
+use crate::{Error, FitOptions, Learner, Notes, Outputs, Prediction, Result, Warning};
 
 /// Below this many weights visited, a call is over before releasing the GIL would pay.
 const BRIEF_WORK: usize = 1 << 15;
@@ -55,6 +55,10 @@ impl PyLearner {
             learner: RwLock::new(learner),
             trainer: Mutex::new(None),
         }
+    }
+
+    pub fn observer(object: Py<PyAny>) -> Observer {
+        Observer(object, |py, learner| Ok(Py::new(py, Self::wrap(learner))?.into_any()))
     }
 
     fn with_notes((learner, notes): (Learner, Notes)) -> (Self, String) {
@@ -172,7 +176,7 @@ impl PyLearner {
         let (data, validation) = (data.checker(), validation.as_ref().map(Data::checker));
         let start =
             start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
-        Watcher::watch(py, observer.as_ref(), |watcher| {
+        Watcher::watch(py, observer.map(Self::observer).as_ref(), |watcher| {
             let validation = validation.map(|check| check()).transpose()?;
             let options = FitOptions { start, validation: validation.as_ref(), monitor: Some(watcher) };
             Learner::fit(&params.0, &data()?, options).map(Self::wrap)
@@ -266,14 +270,14 @@ impl PyLearner {
     }
 
     #[getter]
-    fn schedule(&self, py: Python) -> PyResult<String> {
-        self.read(py, true, |learner| Ok(learner.schedule().to_string()))
+    fn method(&self, py: Python) -> PyResult<String> {
+        self.read(py, true, |learner| Ok(learner.method()))
     }
 
-    /// The crate's parameters, as JSON.
+    /// As the estimators spell them, in JSON.
     #[getter]
     fn params(&self, py: Python) -> PyResult<String> {
-        self.read(py, true, |learner| Ok(serde_json::to_string(learner.params()).unwrap_or_default()))
+        self.read(py, true, |learner| Ok(spell(learner.params()).to_string()))
     }
 
     #[getter]
@@ -286,10 +290,38 @@ impl PyLearner {
     /// Each warning's message, and whether it is about convergence.
     #[getter]
     fn warnings(&self, py: Python) -> PyResult<Vec<(String, bool)>> {
-        let describe = |warning: &Warning| {
-            (warning.to_string(), matches!(warning, Warning::NotConverged | Warning::WorseThanStart))
+        self.read(py, true, |learner| {
+            let describe =
+                |&warning: &Warning| (learner.explain(warning), warning != Warning::SurroundsOrigin);
+            Ok(learner.warnings().iter().map(describe).collect())
+        })
+    }
+
+    /// One of the learner's lists of numbers.
+    fn numbers<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let numbers = self.read(py, false, |learner| {
+            Ok(match name {
+                "gaps" => learner.gaps().to_vec(),
+                "penalty_scales" => learner.penalty_scales(),
+                "target_scales" => learner.target_scales(),
+                _ => learner.epsilons(),
+            })
+        })?;
+        Ok(numbers.into_pyarray(py))
+    }
+
+    #[staticmethod]
+    fn merge(py: Python, learners: Vec<Py<Self>>, shares: Option<Vec<f64>>) -> PyResult<Self> {
+        // Copies, so that no two locks are held at once.
+        let copy = |learner: &Learner| {
+            learner
+                .with_weights(learner.coefficients()?.as_slice().unwrap_or_default(), &learner.intercepts())
         };
-        self.read(py, true, |learner| Ok(learner.warnings().iter().map(describe).collect()))
+        let copies = learners
+            .iter()
+            .map(|learner| learner.get().read(py, false, copy))
+            .collect::<PyResult<Vec<_>>>()?;
+        detached(py, || Learner::merge(&copies.iter().collect::<Vec<_>>(), shares.as_deref()).map(Self::wrap))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>, notes: &str) -> PyResult<Bound<'py, PyBytes>> {
@@ -311,35 +343,4 @@ impl PyLearner {
     fn load(py: Python, path: PathBuf) -> PyResult<(Self, String)> {
         detached(py, || Learner::load(path).map(Self::with_notes))
     }
-}
-
-/// Calls `finished(alpha's position, fold, learner)` for each model of the grid.
-#[pyfunction]
-pub fn cross_validate<'py>(
-    py: Python<'py>,
-    params: &PyParams,
-    kind: (String, usize),
-    data: Triple<'py>,
-    alphas: Vec<f64>,
-    training_rows: Vec<Bound<'py, PyAny>>,
-    finished: Py<PyAny>,
-) -> PyResult<()> {
-    let data = Data::borrow(&data, outputs(&kind.0, kind.1))?;
-    let folds =
-        training_rows.iter().map(|rows| Flat::<u32>::require(rows, 1)).collect::<PyResult<Vec<_>>>()?;
-    let (data, folds) = (data.checker(), folds.iter().map(Flat::values).collect::<Vec<_>>());
-    let mut raised = None;
-    let result = Watcher::watch(py, None, |watcher| {
-        CrossValidation { alphas: &alphas, training_rows: &folds }.run(
-            &params.0,
-            &data()?,
-            watcher,
-            |alpha, fold, learner| {
-                raised =
-                    Python::attach(|py| finished.call1(py, (alpha, fold, PyLearner::wrap(learner))).err());
-                if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }
-            },
-        )
-    });
-    raised.map_or(result, Err)
 }

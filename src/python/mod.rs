@@ -4,6 +4,7 @@ mod arrays;
 mod labels;
 mod learner;
 mod params;
+mod search;
 mod streams;
 mod watcher;
 
@@ -70,9 +71,11 @@ mod _core {
     #[pymodule_export]
     use super::labels::{factorize, look_up};
     #[pymodule_export]
-    use super::learner::{PyLearner, cross_validate};
+    use super::learner::PyLearner;
     #[pymodule_export]
     use super::params::{PyParams, loss_values, penalty_values};
+    #[pymodule_export]
+    use super::search::{cross_validate, rescaled_alphas};
     #[pymodule_export]
     use super::streams::{PyConsensus, PyReader, PySpool};
     #[pymodule_export]

@@ -1,12 +1,14 @@
-//! Reads an estimator's parameters from a dict, and names whichever is wrong.
+//! The estimators' spelling of the parameters: read from a dict, naming whichever is wrong, and written to one.
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::error::Error;
-use crate::{ClassWeight, Loss, LossFunction, Params, Penalty, PenaltyFunction, Task};
+use crate::params::{ClassWeight, Params, Task};
+use crate::problem::{Loss, LossFunction, Penalty, PenaltyFunction, PenaltyScale};
 
 const SCHEDULES: &[&str] =
     &["auto", "scale_free", "constant", "optimal", "invscaling", "adaptive", "pa1", "pa2", "adagrad", "ftrl"];
@@ -14,6 +16,8 @@ const CLASS_LOSSES: &[&str] = &["hinge", "log_loss", "modified_huber", "squared_
 const SHARED_LOSSES: &[&str] =
     &["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"];
 const VALUE_LOSSES: &[&str] = &["quantile", "poisson", "gamma", "tweedie"];
+
+const DEFAULT_EPSILON: f64 = 0.1;
 
 /// A dict of parameters. One that an estimator doesn't have keeps its default.
 struct Reader<'a, 'py>(&'a Bound<'py, PyDict>);
@@ -67,8 +71,11 @@ impl<'py> Reader<'_, 'py> {
     }
 
     fn loss(&self, choices: &[&'static str]) -> PyResult<Loss> {
-        let (epsilon, quantile, power) =
-            (self.number("epsilon", 0.1)?, self.number("quantile", 0.5)?, self.number("power", 1.5)?);
+        let (epsilon, quantile, power) = (
+            self.optional("epsilon")?.unwrap_or(DEFAULT_EPSILON),
+            self.number("quantile", 0.5)?,
+            self.number("power", 1.5)?,
+        );
         [Loss::Huber { epsilon }, Loss::Quantile { quantile }, Loss::Tweedie { power }]
             .iter()
             .try_for_each(Loss::check)?;
@@ -85,7 +92,7 @@ impl<'py> Reader<'_, 'py> {
             ("poisson", _) => Loss::POISSON,
             ("gamma", _) => Loss::GAMMA,
             (name, _) => {
-                let fields = serde_json::json!({"name": name, "epsilon": epsilon, "quantile": quantile, "power": power});
+                let fields = json!({"name": name, "epsilon": epsilon, "quantile": quantile, "power": power});
                 serde_json::from_value(fields).expect("the choices are the variants")
             }
         })
@@ -129,11 +136,30 @@ impl<'py> Reader<'_, 'py> {
                 .ok()
                 .map(|weights| ClassWeight::Given(weights.as_array().to_vec())),
         };
+        let penalty_scale = |value: &Bound<PyAny>| match value.extract::<&str>() {
+            Ok("auto") => Some(PenaltyScale::Auto),
+            Ok("standardize") => Some(PenaltyScale::Standardize),
+            Ok(_) => None,
+            Err(_) => value.extract().ok().map(PenaltyScale::Given),
+        };
         Ok(Params {
             task,
             loss: self.loss(&losses.concat())?,
             penalty: self.penalty()?,
-            alpha: self.number(if task == Task::OneClass { "nu" } else { "alpha" }, defaults.alpha)?,
+            alpha: if task == Task::OneClass {
+                Some(self.number("nu", 0.5)?)
+            } else {
+                self.optional("alpha")?
+            },
+            default_alpha: self.number("default_alpha", defaults.default_alpha)?,
+            penalty_scale: self.read(
+                "penalty_scale",
+                PenaltyScale::Auto,
+                "'auto', 'standardize' or a number for each column",
+                penalty_scale,
+            )?,
+            relative_epsilon: self.optional("epsilon")?.is_none(),
+            warm_start: self.flag("warm_start", false)?,
             fit_intercept: self.flag("fit_intercept", defaults.fit_intercept)?,
             positive: self.flag("positive", defaults.positive)?,
             class_weight: self.read(
@@ -159,6 +185,32 @@ impl<'py> Reader<'_, 'py> {
     }
 }
 
+/// The inverse of [`Reader::params`], as JSON. Class weights are a list, in the order of the classes.
+pub fn spell(params: &Params) -> Value {
+    let mut values = json!(params);
+    for name in ["loss", "penalty"] {
+        for (key, value) in values[name].take().as_object().into_iter().flatten() {
+            values[if key == "name" { name } else { key }] = value.clone();
+        }
+    }
+    let changes = [
+        Some(("nu", json!(params.alpha))),
+        params.relative_epsilon.then_some(("epsilon", Value::Null)),
+        params.average.is_none().then_some(("average", json!(false))),
+        matches!(params.penalty, Penalty::None).then_some(("penalty", Value::Null)),
+        matches!(params.loss, Loss::Softmax).then_some(("loss", json!("log_loss"))),
+        matches!(params.loss, Loss::Softmax).then_some(("multi_class", json!("multinomial"))),
+        (params.class_weight == ClassWeight::Uniform).then_some(("class_weight", Value::Null)),
+    ];
+    changes.into_iter().flatten().for_each(|(name, value)| values[name] = value);
+    for name in ["class_weight", "penalty_scale"] {
+        if let Some(given) = values[name].get("given").cloned() {
+            values[name] = given;
+        }
+    }
+    values
+}
+
 /// Checked parameters.
 #[pyclass(name = "Params", module = "schuss._core", frozen)]
 pub struct PyParams(pub Params);
@@ -175,8 +227,7 @@ impl PyParams {
         let reader = Reader(values);
         let params = reader.params(task)?;
         params.check()?;
-        // The core has no use for these two, but they are checked with the rest.
-        reader.flag("warm_start", false)?;
+        // The core has no use for this one, but it is checked with the rest.
         let level = |value: &Bound<PyAny>| {
             (value.extract::<u64>().is_ok() || value.extract::<bool>().is_ok()).then_some(())
         };

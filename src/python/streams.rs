@@ -118,7 +118,7 @@ impl PySpool {
         let start = start.as_ref().map(borrow_weights).transpose()?;
         let start =
             start.as_ref().map(|[coefficients, intercepts]| (coefficients.values(), intercepts.values()));
-        Watcher::watch(py, observer.as_ref(), |watcher| {
+        Watcher::watch(py, observer.map(PyLearner::observer).as_ref(), |watcher| {
             let options = FitOptions { start, validation: None, monitor: Some(watcher) };
             self.0.take()?.fit(&params.0, classes.as_deref(), options).map(PyLearner::wrap)
         })
@@ -159,7 +159,6 @@ impl PyConsensus {
     #[staticmethod]
     fn answer<'py>(
         message: &Bound<'py, PyBytes>,
-        shard: u64,
         kind: (String, usize),
         data: Triple<'py>,
         memory: &Bound<'py, PyAny>,
@@ -167,7 +166,7 @@ impl PyConsensus {
         let (py, data) = (message.py(), Data::borrow(&data, outputs(&kind.0, kind.1))?);
         let (message, data, mut memory) =
             (message.as_bytes(), data.checker(), Flat::<f64>::require(memory, 1)?.values().to_vec());
-        let answer = detached(py, || Consensus::answer(message, shard, &data()?, &mut memory))?;
+        let answer = detached(py, || Consensus::answer(message, 0, &data()?, &mut memory))?;
         Ok((answer.into_pyarray(py), memory.into_pyarray(py)))
     }
 

@@ -57,6 +57,11 @@ def l1_share(penalty, l1_ratio=0.15):
     return {"l2": 0.0, "l1": 1.0, "elasticnet": l1_ratio, None: 0.0}[penalty]
 
 
+def alpha_of(model):
+    assert model.alpha is not None, "without a number for alpha, the objective is that of rescaled data"
+    return model.alpha * (model.penalty is not None)
+
+
 def signed(model, y):
     return np.where(y == np.max(y), 1.0, -1.0) if isinstance(model, SGDClassifier) else y
 
@@ -64,8 +69,8 @@ def signed(model, y):
 def objective(model, X, y, weights=1.0, at=None):
     """Return the objective of a single model's parameters, at its own weights or `at` others."""
     w, b = at or (model.coef_.ravel(), model.intercept_[0])
-    r, alpha = l1_share(model.penalty, model.l1_ratio), model.alpha * (model.penalty is not None)
-    losses = loss_and_slope(model.loss, signed(model, y), X @ w + b, model.epsilon)[0]
+    r, alpha = l1_share(model.penalty, model.l1_ratio), alpha_of(model)
+    losses = loss_and_slope(model.loss, signed(model, y), X @ w + b, model.epsilon or 0.1)[0]
     return np.mean(weights * losses) + alpha * ((1 - r) / 2 * w @ w + r * abs(w).sum())
 
 
@@ -76,7 +81,7 @@ def optimum(model, X, y, weights=1.0):
     unit = np.std(y) if isinstance(model, SGDRegressor) else 1.0
     Z, alpha = (
         np.c_[X - centre, np.ones(len(X)) * model.fit_intercept],
-        model.alpha * (model.penalty is not None),
+        alpha_of(model),
     )
     ridge = np.r_[np.full(X.shape[1], alpha), 0]
     bend = 1.0 if "squared" in model.loss else 1 / unit
@@ -90,7 +95,7 @@ def optimum(model, X, y, weights=1.0):
         # A kink is rounded off by averaging over a few shifted scores, less and less.
         shifts = width * np.linspace(-1, 1, 9)[:, None]
         losses, slopes = (
-            part.mean(axis=0) for part in loss_and_slope(model.loss, y, p + shifts, model.epsilon)
+            part.mean(axis=0) for part in loss_and_slope(model.loss, y, p + shifts, model.epsilon or 0.1)
         )
         return np.mean(weights * losses) + ridge @ w**2 / 2, whitened.T @ (weights * slopes) / len(
             Z
@@ -103,6 +108,33 @@ def optimum(model, X, y, weights=1.0):
         ).x
     w = basis @ v
     return objective(model, X, y, weights, at=(w[:-1], w[-1] - centre @ w[:-1]))
+
+
+def split_optimum(model, X, y):
+    """Return the same under any penalty. A weight is split into two positive parts, so L1 is smooth."""
+    centre, y, share = (
+        X.mean(axis=0) * model.fit_intercept,
+        signed(model, y),
+        l1_share(model.penalty, model.l1_ratio),
+    )
+    sizes = np.sqrt(np.mean((X - centre) ** 2, axis=0)) + 1e-12
+    Z, alpha = np.c_[(X - centre) / sizes, np.ones(len(X)) * model.fit_intercept], alpha_of(model)
+    l1, l2 = alpha * share * np.r_[1 / sizes, 0], alpha * (1 - share) * np.r_[1 / sizes**2, 0]
+
+    def smoothed(parts, width):
+        plus, minus = parts.reshape(2, -1)
+        v, shifts = plus - minus, width * np.linspace(-1, 1, 9)[:, None]
+        losses, slopes = loss_and_slope(model.loss, y, Z @ v + shifts, model.epsilon or 0.1)
+        gradient = Z.T @ slopes.mean(axis=0) / len(Z) + l2 * v
+        return losses.mean() + l1 @ (plus + minus) + l2 @ v**2 / 2, np.r_[l1 + gradient, l1 - gradient]
+
+    parts = np.zeros(2 * Z.shape[1])
+    for width in np.array([0.3, 0.03, 0]) * y.std():
+        bounds, options = [(0, None)] * len(parts), {"ftol": 1e-13, "gtol": 1e-12, "maxfun": 700}
+        parts = minimize(smoothed, parts, (width,), jac=True, bounds=bounds, options=options).x
+    v = np.subtract(*parts.reshape(2, -1))
+    w = v[:-1] / sizes
+    return objective(model, X, y, at=(w, v[-1] * model.fit_intercept - centre @ w))
 
 
 def best_pinball(X, y, quantile):

@@ -60,14 +60,11 @@ def make(loss, **params):
 
 
 def assert_near_optimum(model, X, y, weights=None):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Maximum number")
-        warnings.filterwarnings("ignore", "The penalty dominates")
-        model.fit(X, y, sample_weight=weights)
-    assert model.learning_rate_ == "scale_free"
+    with warnings.catch_warnings(action="error"):
+        model.set_params(alpha=model.alpha or 1e-4).fit(X, y, sample_weight=weights)
     factor = 1.0 if weights is None else weights
     assert objective(model, X, y, factor) <= optimum(model, X, y, factor) * (
-        1.02 if model.loss in SMOOTH else 1.05
+        1.001 if model.loss in SMOOTH else 1.005
     )
 
 
@@ -81,10 +78,10 @@ def test_reaches_the_optimum(layout, kind, loss):
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "few rows"])
 @pytest.mark.parametrize("loss", ["hinge", "log_loss", "squared_error"])
-def test_reaches_the_optimum_of_many_rows_in_few_epochs(kind, loss):
+def test_reaches_the_optimum_of_many_rows_in_few_passes(kind, loss):
     model = make(loss)
     assert_near_optimum(model, *awkward(kind, loss != "squared_error", rows=30_000))
-    assert model.n_iter_ <= (2 if kind == "plain" and loss == "squared_error" else 12)
+    assert model.n_iter_ <= {"squared_error": 4, "log_loss": 12, "hinge": 30}[loss]
 
 
 @layouts
@@ -109,7 +106,9 @@ def test_more_columns_than_rows(spread):
     X, y = problem(80, 400, classes=0)
     X = X * np.logspace(-spread, spread, 400)
     assert_close(
-        SGDRegressor(random_state=0).fit(X, y).coef_, Ridge(80 * 1e-4, solver="svd").fit(X, y).coef_, 0.02
+        SGDRegressor(alpha=1e-4, tol=1e-8, random_state=0).fit(X, y).coef_,
+        Ridge(80 * 1e-4, solver="svd").fit(X, y).coef_,
+        0.02,
     )
 
 
@@ -154,8 +153,8 @@ def test_l1_finds_the_support_of_the_lasso(layout, l1_ratio, rows, columns):
         LAYOUTS[layout](X), y
     )
     exact = ElasticNet(0.2, l1_ratio=l1_ratio, tol=1e-10, max_iter=10_000).fit(X, y)
-    assert ((model.coef_ != 0) != (exact.coef_ != 0)).sum() <= 1 + 0.05 * (exact.coef_ != 0).sum()
-    assert objective(model, X, y) <= 1.005 * objective(model, X, y, at=(exact.coef_, exact.intercept_))
+    np.testing.assert_array_equal(model.coef_ != 0, exact.coef_ != 0)
+    assert objective(model, X, y) <= 1.00001 * objective(model, X, y, at=(exact.coef_, exact.intercept_))
 
 
 def test_l1_leaves_exact_zeros_in_a_stream():
@@ -166,7 +165,6 @@ def test_l1_leaves_exact_zeros_in_a_stream():
     assert_close(model.coef_[:5], np.full(5, 0.95), 0.05)
 
 
-@pytest.mark.filterwarnings("ignore:The penalty dominates")
 @pytest.mark.parametrize("penalty", ["l2", None])
 @pytest.mark.parametrize("rows", [500, 20_000])
 @pytest.mark.parametrize("factor", [1e-3, 1e6])
@@ -182,8 +180,7 @@ def test_robust_losses_in_dollars(loss):
     X, y = awkward("plain", False)
     dollars = 2e5 + 1e5 * y
     assert_near_optimum(make(loss, alpha=1e-9), X, dollars)
-    with pytest.warns(UserWarning, match="penalty dominates.*Lower alpha"):
-        make(loss).fit(X, dollars)
+    assert make(loss).fit(X, dollars).score(X, dollars) > make("squared_error").fit(X, y).score(X, y) - 0.01
 
 
 @pytest.mark.filterwarnings("error")
@@ -215,7 +212,9 @@ def test_one_class_flags_nu_and_finds_the_svm(layout, nu, unit):
 def test_one_class_with_nu_of_1_finds_the_mean_row_from_any_seed():
     X = np.abs(awkward("counts", False, 600)[0] + problem(600)[0]) * np.geomspace(1, 30, 12)
     for seed in range(20):
-        assert SGDOneClassSVM(1.0, random_state=seed).fit(X).coef_ == pytest.approx(X.mean(axis=0), rel=1e-3)
+        assert SGDOneClassSVM(1.0, tol=1e-8, random_state=seed).fit(X).coef_ == pytest.approx(
+            X.mean(axis=0), rel=1e-3
+        )
 
 
 def test_one_class_flags_nu_of_the_weight():
@@ -243,7 +242,6 @@ def test_one_class_warns_when_the_rows_surround_the_origin():
         SGDOneClassSVM(random_state=0).fit(StandardScaler().fit_transform(problem()[0]))
 
 
-@pytest.mark.filterwarnings("ignore:The penalty dominates")
 @layouts
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("few rows", "correlated")])
 @pytest.mark.parametrize("loss", ["hinge", "log_loss", "perceptron", "squared_error", "huber"])
@@ -276,7 +274,7 @@ def test_a_one_class_stream_flags_about_nu():
 
 def test_a_stream_goes_on_from_fit_without_a_jolt():
     X, y = awkward("timestamps", False, rows=3000)
-    model = make("squared_error").fit(X[:2900], y[:2900])
+    model = make("squared_error", alpha=1e-4).fit(X[:2900], y[:2900])
     before = objective(model, X, y)
     assert objective(feed(model, X[2900:], y[2900:], 1), X, y) <= 1.003 * before
 
@@ -289,12 +287,11 @@ def test_sparse_text_reaches_the_optimum():
         make("log_loss", alpha=1e-2).fit(counts, y),
         LogisticRegression(C=1 / 20, tol=1e-8, max_iter=2000).fit(counts, y),
     )
-    assert objective(model, counts, y) <= 1.02 * objective(
+    assert objective(model, counts, y) <= 1.001 * objective(
         model, counts, y, at=(exact.coef_[0], exact.intercept_[0])
     )
 
 
-@pytest.mark.filterwarnings("ignore:The penalty dominates")
 @layouts
 @pytest.mark.parametrize("loss", ["hinge", "log_loss"])
 @pytest.mark.parametrize("every", [200, 20_000])
@@ -328,18 +325,28 @@ def test_a_signal_between_nearly_collinear_columns(layout, params):
     )
     X = np.c_[start, rng.normal(size=(3000, 80)), start + duration, year, year**2, start]
     y = duration / 3600 + (year - 2005) ** 2 / 60 + rng.normal(size=3000)
-    model, rows = make("squared_error", **params), LAYOUTS[layout](X)
+    model, rows = make("squared_error", alpha=1e-4, **params), LAYOUTS[layout](X)
     target = optimum(model, X[:, :-1], y)
     assert objective(model.fit(rows, y).fit(rows, y), X, y) <= 1.02 * target
     assert objective(model.set_params(solver="sgd").partial_fit(rows[:10], y[:10]), X, y) <= 1.02 * target
     assert make("log_loss").fit(rows, duration > 3600).score(rows, duration > 3600) > 0.98
 
 
-def test_a_small_batch_does_not_wreck_weights_from_elsewhere():
+@layouts
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+def test_a_stream_keeps_the_weights_of_a_fit(layout, penalty):
+    X, y = awkward("scales", True, rows=3000)
+    model = make("log_loss", penalty=penalty).fit(LAYOUTS[layout](X[:2900]), y[:2900])
+    before = model.coef_
+    assert feed(model, LAYOUTS[layout](X[2900:]), y[2900:], 10).coef_ == pytest.approx(before, rel=0.1)
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_a_small_batch_does_not_wreck_weights_from_elsewhere(penalty):
     X, y = awkward("heavy", False)
     exact = Ridge().fit(X, y)
     for start in range(0, 200, 10):
-        model = make("squared_error")
+        model = make("squared_error", penalty=penalty)
         model.coef_, model.intercept_ = exact.coef_, exact.intercept_
         assert (
             model.partial_fit(X[start : start + 10], y[start : start + 10]).score(X, y)

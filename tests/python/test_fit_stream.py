@@ -57,6 +57,16 @@ def test_a_large_source_sorted_by_label(layout, params):
     assert streamed.score(X, y) >= SGDClassifier(random_state=0, **params).fit(X, y).score(X, y) - 0.005
 
 
+def test_a_large_source_is_validated_on_all_the_rows_held_out():
+    X, y = problem(MANY, 16, classes=0)
+    # A linear model fits the first rows far better than the rest.
+    y[20_000:] += 3 * np.random.default_rng(1).normal(size=MANY - 20_000)
+    model = SGDRegressor(early_stopping=True, validation_fraction=0.9, random_state=0).fit_stream(
+        batches(X, y)
+    )
+    assert model.history_["validation_score"].max() == pytest.approx(model.score(X, y), abs=0.002)
+
+
 def test_large_regression_one_class_and_labels():
     X, y = problem(MANY, 16, classes=0)
     X, y = np.abs(X[np.argsort(y)]) + X[np.argsort(y)] / 2, np.sort(y)

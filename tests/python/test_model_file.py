@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import schuss
+import scipy.sparse as sp
 from helpers import assert_close, problem, state
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -35,10 +36,56 @@ def test_version_1_files_open_predict_and_resume(name):
         if hasattr(model, "feature_names_in_")
         else EXPECTED["X"]
     )
-    assert repr(model) == expected["repr"]
+    # Version 1 had numbers where the defaults are now None, and its models keep them.
+    as_stored = eval(expected["repr"], vars(schuss)).get_params()
+    assert model.get_params() == as_stored | {
+        name: number for name, number in [("alpha", 1e-4), ("epsilon", 0.1)] if as_stored.get(name, 0) is None
+    }
     np.testing.assert_allclose(state(model), expected["weights"], rtol=1e-12)
     assert model.predict(X).tolist() == pytest.approx(expected["predictions"])
-    assert_close(state(model.partial_fit(X, expected["y"])), expected["resumed"])
+    resumed = state(model.partial_fit(X, expected["y"]))
+    if model.learning_rate_ != "scale_free":
+        assert_close(resumed, expected["resumed"])
+
+
+@pytest.mark.parametrize(
+    "name", ["adagrad_sparse", "ftrl_wide", "averaged_sparse", "adaptive_wide", "passive_aggressive"]
+)
+def test_version_1_streams_resume_as_version_1_did(name):
+    model, stored = schuss.load(FIXTURES / f"{name}.safetensors"), load_file(FIXTURES / "resumed.safetensors")
+    for _ in range(50):
+        model.partial_fit(sp.csr_array(stored["X"]) if "sparse" in name else stored["X"], stored["y"])
+    assert_close(state(model), stored[name])
+
+
+@pytest.mark.parametrize(("name", "classes"), [("long_stream", 0), ("long_sparse_stream", 3)])
+def test_version_1_default_streams_resume_without_getting_worse(name, classes):
+    model, (X, y) = schuss.load(FIXTURES / f"{name}.safetensors"), problem(6000, 8, classes, density=0.5)
+    X = (sp.csr_array if classes else np.asarray)(X * np.geomspace(1, 1e4, 8))
+    before = model.score(X[4000:], y[4000:])
+    assert before > 0.7
+    for start in range(3000, 4000, 20):
+        model.partial_fit(X[start : start + 20], y[start : start + 20])
+        assert model.score(X[4000:], y[4000:]) > before - 0.005
+
+
+@pytest.mark.parametrize("params", [{}, {"learning_rate": "ftrl"}, {"average": True, "penalty": "l1"}])
+def test_only_columns_in_use_are_stored_and_always_in_the_same_bytes(tmp_path, params):
+    rng = np.random.default_rng(0)
+    columns = rng.choice(2**20, 2000, replace=False)[rng.integers(2000, size=5000)]
+    X = sp.csr_array((np.ones(5000), columns, np.arange(0, 5001, 10)), shape=(500, 2**20))
+    model = SGDClassifier(random_state=0, **params).partial_fit(X, np.arange(500) % 2)
+    stored = pickle.dumps(model)
+    assert len(stored) < 300_000
+    assert pickle.dumps(model) == stored
+
+    model.save(tmp_path / "first")
+    schuss.load(tmp_path / "first").save(tmp_path / "second")
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+    tensors = load_file(tmp_path / "first")
+    assert_close(
+        X[:, tensors["columns"]] @ tensors["coef"][0] + tensors["intercept"], model.decision_function(X)
+    )
 
 
 def test_the_file_is_plain_safetensors_with_everything_in_it(tmp_path):
@@ -84,14 +131,14 @@ def widen(metadata, _):
         (lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\x01" * 9), "checksum"),
         (lambda path: save_file({"w": np.ones(3)}, path), "another program"),
         (
-            lambda path: rewrite(path, lambda metadata, _: metadata.update(version="2")),
-            "version 2, newer.*upgrade",
+            lambda path: rewrite(path, lambda metadata, _: metadata.update(version="3")),
+            "version 3, newer.*upgrade",
         ),
         (lambda path: rewrite(path, widen), "checksum"),
         (lambda path: rewrite(path, widen, honest=False), "contradicts"),
         (
-            lambda path: rewrite(path, lambda _, tensors: tensors.pop("panel.0.1"), honest=False),
-            "lacks.*panel.0.1",
+            lambda path: rewrite(path, lambda _, tensors: tensors.pop("intercept"), honest=False),
+            "lacks.*intercept",
         ),
     ],
 )

@@ -6,6 +6,8 @@ import reference
 import scipy.sparse as sp
 from helpers import LAYOUTS, assert_close, best_pinball, feed, objective, optimum, problem
 from schuss import SGDClassifier, SGDRegressor
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn import linear_model, metrics
 
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
@@ -43,12 +45,27 @@ def test_multinomial_is_logistic_regression(layout, classes, columns):
 def test_multinomial_converges_on_nearly_separable_rows(penalty):
     X, y = problem(266, 70, classes=3)
     model = SGDClassifier(
-        "log_loss", multi_class="multinomial", penalty=penalty, tol=1e-5, random_state=0
+        "log_loss", multi_class="multinomial", penalty=penalty, alpha=1e-4, tol=1e-5, random_state=0
     ).fit(X, y)
-    exact = SGDClassifier(
-        "log_loss", multi_class="multinomial", penalty=penalty, solver="saga", max_iter=5000
-    ).fit(X, y)
-    assert model.history_["objective"][-1] <= 1.02 * exact.history_["objective"][-1]
+    Z, l1, l2 = np.c_[X, np.ones(len(X))], 1e-4 * (penalty == "l1"), 1e-4 * (penalty == "l2")
+    penalized = np.r_[np.ones(70), 0]
+
+    def cost(parts):
+        """Each weight is the difference of two parts that aren't negative, which makes L1 smooth."""
+        plus, minus = parts.reshape(2, 3, -1)
+        W, log_shares = plus - minus, log_softmax(Z @ (plus - minus).T, axis=1)
+        slope = (np.exp(log_shares) - np.eye(3)[y]).T @ Z / len(Z) + l2 * penalized * W
+        value = (
+            -log_shares[np.arange(len(y)), y].mean()
+            + (penalized * (l1 * (plus + minus) + l2 * W**2 / 2)).sum()
+        )
+        return value, np.r_[slope + l1 * penalized, l1 * penalized - slope].ravel()
+
+    exact = minimize(
+        cost, np.zeros(426), jac=True, bounds=[(0, None)] * 426, options={"ftol": 0, "gtol": 1e-10}
+    )
+    W = np.c_[model.coef_, model.intercept_]
+    assert cost(np.maximum(np.r_[W, -W], 0).ravel())[0] == pytest.approx(exact.fun, rel=1e-3)
 
 
 def test_multinomial_steps_follow_the_softmax_gradient():
@@ -85,9 +102,9 @@ def test_multilabel_reaches_each_optimum_by_default():
     Y = np.transpose(
         [problem(1500, 8, classes=0, noise=noise)[1] > cut for noise, cut in [(0.5, 0), (1, 1), (0.7, -2)]]
     )
-    model = SGDClassifier(random_state=0).fit(X, Y)
+    model = SGDClassifier(alpha=1e-4, random_state=0).fit(X, Y)
     for y, w, b in zip(Y.T, model.coef_, model.intercept_, strict=True):
-        assert objective(model, X, y, at=(w, b)) <= 1.02 * optimum(model, X, y)
+        assert objective(model, X, y, at=(w, b)) <= 1.005 * optimum(model, X, y)
 
 
 @layouts
@@ -185,7 +202,8 @@ def test_adagrad_and_ftrl_equal_their_papers(penalty, l1, l2, rule, layout, clas
     )
     assert_close(np.r_[model.coef_[-1], model.intercept_[-1]], expected)
     np.testing.assert_array_equal(model.coef_[-1] == 0, expected[:-1] == 0)
-    assert (model.coef_ == 0).any() or penalty != "l1" or rule == "adagrad"
+    if (penalty, rule) == ("l1", "ftrl"):
+        assert (model.coef_ == 0).any()
 
 
 @pytest.mark.filterwarnings("error")

@@ -64,10 +64,11 @@ def test_verbose_shows_a_bar_that_reaches_the_end(capsys, stream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_callback_sees_each_epoch_and_can_stop_the_fit(stream):
     callback = StopAfter(2)
-    model = SGDClassifier(random_state=0).set_callbacks(callback)
+    params = {"learning_rate": "scale_free", "random_state": 0}
+    model = SGDClassifier(**params).set_callbacks(callback)
     model.fit_stream([problem()]) if stream else model.fit(*problem())
     assert callback.events == ["setup", "begin fit", *["begin epoch", "end epoch"] * 2, "end fit", "teardown"]
-    assert_close(state(model), state(SGDClassifier(random_state=0, max_iter=2).fit(*problem())), 0)
+    assert_close(state(model), state(SGDClassifier(**params, max_iter=2).fit(*problem())), 0)
 
 
 def test_the_callbacks_of_scikit_learn():

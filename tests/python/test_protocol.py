@@ -49,6 +49,8 @@ def test_signatures_extend_those_of_scikit_learn(kind):
         assert [(p.name, p.kind) for p in new[: len(old)]] == [(p.name, p.kind) for p in old]
         assert {p.name for p, q in zip(old, new, strict=False) if p.default != q.default} <= {
             "learning_rate",
+            "alpha",
+            "epsilon",
             "eta0",
             "power_t",
         }

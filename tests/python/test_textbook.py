@@ -141,14 +141,12 @@ def test_a_long_run_of_rescales_matches_the_reference(average):
 
 def test_the_two_point_examples():
     X, y = [[0, 0], [1, 1]], [0, 1]
-    hinge = SGDClassifier(max_iter=5, random_state=0).fit(X, y)
-    assert hinge.learning_rate_ == "optimal"
+    params = {"learning_rate": "optimal", "max_iter": 5, "random_state": 0}
+    hinge = SGDClassifier(**params).fit(X, y)
     assert hinge.coef_.round(2).tolist() == [[9.91, 9.91]]
     assert hinge.intercept_[0] == pytest.approx(-9.98, abs=0.02)
     assert hinge.decision_function([[2, 2]])[0] == pytest.approx(29.66, abs=0.02)
-    assert (
-        SGDClassifier("log_loss", max_iter=5, random_state=0).fit(X, y).predict_proba([[1, 1]])[0, 1] > 0.99
-    )
+    assert SGDClassifier("log_loss", **params).fit(X, y).predict_proba([[1, 1]])[0, 1] > 0.99
 
 
 @pytest.mark.parametrize("tuning", [{"eta0": 0.02}, {"power_t": 0.3}, {"average": True}])
@@ -210,7 +208,7 @@ def test_early_stopping_keeps_the_epoch_with_the_best_score(kind, schedule):
     model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:], sample_weight_val=weights)
     scores = model.history_["validation_score"]
     assert model.score(X[200:], y[200:], weights) == pytest.approx(scores.max(), abs=1e-12)
-    assert (scores[-5:] < scores[:-5].max() + 1e-3).all() or scores[-5:].max() - scores[-6] < 5e-3
+    assert (scores < np.maximum.accumulate(np.r_[-np.inf, scores[:-1]]) + 1e-3)[-5:].all()
     assert len(scores) == model.n_iter_ < 1000
 
 

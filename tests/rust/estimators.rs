@@ -71,9 +71,22 @@ fn a_custom_loss_trains_as_its_built_in_twin() {
 }
 
 #[test]
+fn a_custom_loss_with_a_kink_is_checked_too() {
+    let (x, y) = problem(300, 4, 1);
+    for loss in [Loss::Quantile { quantile: 0.3 }, Loss::EpsilonInsensitive { epsilon: 0.01 }] {
+        let params =
+            Params { loss: Loss::custom(Own(loss.clone())), alpha: Some(1e-4), ..Params::regressor() };
+        let mut model = Regressor::new(params.clone()).unwrap();
+        model.fit(&x, &y, None).unwrap();
+        assert_eq!(model.learner().unwrap().warnings(), []);
+        assert_close(&weights(model.learner().unwrap()), &regress(&Params { loss, ..params }, &x, &y), 0.005);
+    }
+}
+
+#[test]
 fn a_custom_penalty_reaches_the_optimum_of_its_built_in_twin() {
     let (x, y) = problem(1000, 4, 2);
-    let params = Params { penalty: Penalty::L2, alpha: 0.03, ..Params::regressor() };
+    let params = Params { penalty: Penalty::L2, alpha: Some(0.03), ..Params::regressor() };
     let custom = Params {
         penalty: Penalty::custom(Own(Penalty::L2)),
         learning_rate: Schedule::Adaptive,
@@ -143,7 +156,7 @@ fn errors_carry_their_values() {
     model.fit(&array![[1.0], [2.0]], &[1.0, 2.0], None).unwrap();
     assert!(matches!(model.predict(&array![[1.0, 2.0]]), Err(Error::Width { found: 2, expected: 1 })));
     assert!(matches!(
-        Regressor::new(Params { alpha: -1.0, ..Params::regressor() }),
+        Regressor::new(Params { alpha: Some(-1.0), ..Params::regressor() }),
         Err(Error::Parameter { name: "alpha", .. })
     ));
 }

@@ -64,7 +64,7 @@ fn cases() -> impl Strategy<Value = Case> {
                 penalty,
                 learning_rate: schedule,
                 average: (average && matches!(schedule, Constant | Invscaling | Pa2)).then_some(9),
-                alpha: 0.01,
+                alpha: Some(0.01),
                 max_iter: 2,
                 tol: None,
                 shuffle: false,

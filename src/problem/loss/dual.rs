@@ -26,7 +26,7 @@ impl Loss {
         }
     }
 
-    /// The least and the greatest slope for the target `y`. Those of a custom loss are unknown.
+    /// The least and the greatest slope for the target `y`.
     #[inline(always)]
     pub(crate) fn slope_range<R: Real>(&self, y: R) -> (R, R) {
         let (low, high) = match *self {
@@ -41,9 +41,27 @@ impl Loss {
             Self::Huber { epsilon } => (-epsilon, epsilon),
             Self::EpsilonInsensitive { .. } => (-1.0, 1.0),
             Self::Quantile { quantile } => (-quantile, 1.0 - quantile),
+            Self::Custom(ref loss) => {
+                let limit = |side| y.each_lane(|lane| far_slope(loss.as_ref(), y.lane(lane), side));
+                return (limit(-1.0), limit(1.0));
+            }
             _ => (-UNBOUNDED, UNBOUNDED),
         };
         (y.splat(low), y.splat(high))
+    }
+
+    /// The middle of the slopes' range, or 0 where that has no end.
+    #[inline(always)]
+    pub(crate) fn middle_slope<R: Real>(&self, y: R) -> R {
+        let (low, high) = self.slope_range(y);
+        ((low + high) * 0.5).when((high - low).lt(UNBOUNDED), 0.0)
+    }
+
+    /// The slope that a row of this `weight` has if it exerts a `pull`, which is `−weight · slope`.
+    #[inline(always)]
+    pub(crate) fn dual<R: Real>(&self, y: R, weight: R, pull: R) -> R {
+        let (low, high) = self.slope_range(y);
+        (-pull / weight).when(weight.differs(0.0), 0.0).clamp(low, high)
     }
 
     /// The slack of the slope `dual`, which must be in range, at a score where the loss is `at`. No formula
@@ -74,6 +92,12 @@ impl Loss {
             _ => at.value,
         }
     }
+}
+
+/// The limit of a loss's slope on one `side`, judged at a score beyond any that data can have.
+fn far_slope(loss: &dyn LossFunction, y: f64, side: f64) -> f64 {
+    let [near, far] = [1e120, 1e140].map(|distance| loss.derivative(y, side * distance));
+    if near.is_finite() && near == far { far } else { side * UNBOUNDED }
 }
 
 /// The second derivative. Above a power of 2 that can be negative, and half its expectation is the floor.

@@ -11,7 +11,7 @@ use crate::kernel::Real;
 
 /// A slope within this share of its limit is at its limit, and has no curvature. Otherwise the square of one
 /// huge value would outweigh its whole column long after its row has been fitted.
-const NEGLIGIBLE: f64 = 1e-15;
+pub const NEGLIGIBLE: f64 = 1e-15;
 /// Squares of errors up to this size are finite.
 const LARGEST_ERROR: f64 = 1e150;
 
@@ -50,7 +50,7 @@ impl Loss {
                 };
             }
             Self::Custom(ref loss) => {
-                let at = |lane| averaged(loss.as_ref(), y.lane(lane), p.lane(lane), width);
+                let at = |lane| averaged(loss.as_ref(), y.lane(lane), p.lane(lane), dual.lane(lane), width);
                 return Expansion {
                     slope: y.each_lane(|lane| at(lane).slope),
                     curvature: y.each_lane(|lane| at(lane).curvature),
@@ -127,13 +127,16 @@ fn rounded_size<R: Real>(x: R, width: f64) -> (R, R) {
 }
 
 /// The expansion of a loss's mean over the scores within `width` of `p`, which needs no second derivative.
-fn averaged(loss: &dyn LossFunction, y: f64, p: f64, width: f64) -> Expansion<f64> {
+/// A `dual` that lags adds the slope of the secant to about where the loss has it.
+fn averaged(loss: &dyn LossFunction, y: f64, p: f64, dual: f64, width: f64) -> Expansion<f64> {
     let (below, above) = (loss.derivative(y, p - width), loss.derivative(y, p + width));
     let slope = (loss.value(y, p + width) - loss.value(y, p - width)) / (2.0 * width);
-    Expansion {
-        slope: f64::min(f64::max(slope, below), above),
-        curvature: (above - below).max(0.0) / (2.0 * width),
-    }
+    let slope = f64::min(f64::max(slope, below), above);
+    let lag = slope - dual;
+    let reaches = |&distance: &f64| (loss.derivative(y, p - distance.copysign(lag)) - dual) * lag <= 0.0;
+    let distance = (0..40).map(|step| width * 2f64.powi(step)).find(reaches).unwrap_or(f64::INFINITY);
+    let (own, of_secant) = ((above - below).max(0.0) / (2.0 * width), lag.abs() / distance);
+    Expansion { slope, curvature: own.max(of_secant) }
 }
 
 #[cfg(test)]

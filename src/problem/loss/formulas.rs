@@ -13,6 +13,12 @@ pub struct Evaluation<R> {
     pub derivative: R,
 }
 
+impl Evaluation<f64> {
+    pub fn capped(self, cap: f64) -> Self {
+        Self { value: f64::min(self.value, cap), ..self }
+    }
+}
+
 impl Loss {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn evaluate<R: Real>(&self, y: R, p: R) -> Evaluation<R> {

@@ -10,9 +10,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use expansion::{Expansion, NEGLIGIBLE};
 pub(crate) use formulas::Evaluation;
 pub(crate) use implicit::Pull;
 
+use crate::data::{Dataset, LARGEST};
 use crate::error::{Result, require};
 
 /// The cost of the score `p` for the target `y`. A classifier's targets are −1 and +1.
@@ -87,21 +89,20 @@ impl Loss {
 
     pub(crate) fn check(&self) -> Result<()> {
         match *self {
-            Self::Huber { epsilon }
-            | Self::EpsilonInsensitive { epsilon }
-            | Self::SquaredEpsilonInsensitive { epsilon } => require(
-                (0.0..f64::INFINITY).contains(&epsilon),
-                "epsilon",
-                epsilon,
-                "a finite number, 0 or more",
-            ),
             Self::Quantile { quantile } => {
                 require(quantile > 0.0 && quantile < 1.0, "quantile", quantile, "strictly between 0 and 1")
             }
             Self::Tweedie { power } => {
                 require((1.0..=3.0).contains(&power), "power", power, "between 1 and 3")
             }
-            _ => Ok(()),
+            _ => self.epsilon().map_or(Ok(()), |epsilon| {
+                require(
+                    (0.0..f64::INFINITY).contains(&epsilon),
+                    "epsilon",
+                    epsilon,
+                    "a finite number, 0 or more",
+                )
+            }),
         }
     }
 
@@ -141,14 +142,46 @@ impl Loss {
         )
     }
 
-    /// The score that predicts `mean`, if there is one.
-    pub(crate) fn link(&self, mean: f64) -> Option<f64> {
-        if matches!(self, Self::Tweedie { .. }) { (mean > 0.0).then(|| mean.ln()) } else { Some(mean) }
+    /// Refuses targets at which it isn't defined.
+    pub(crate) fn check_targets(&self, data: &Dataset) -> Result<()> {
+        match *self {
+            Self::Tweedie { power: ..2.0 } => data.check_targets_from(
+                0.0,
+                "poisson, and tweedie with power below 2, need targets of 0 or more",
+            ),
+            Self::Tweedie { .. } => data.check_targets_from(
+                1.0 / LARGEST,
+                "gamma, and tweedie with power of 2 or more, need positive targets",
+            ),
+            _ => Ok(()),
+        }
     }
 
-    /// What a regression with this score predicts.
-    pub(crate) fn mean(&self, score: f64) -> f64 {
-        if matches!(self, Self::Tweedie { .. }) { score.min(709.0).exp() } else { score }
+    /// `ε`, if it has one.
+    pub(crate) fn epsilon(&self) -> Option<f64> {
+        use Loss::*;
+        match *self {
+            Huber { epsilon } | EpsilonInsensitive { epsilon } | SquaredEpsilonInsensitive { epsilon } => {
+                Some(epsilon)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn with_epsilon_times(&self, factor: f64) -> Self {
+        use Loss::*;
+        let mut loss = self.clone();
+        if let Huber { epsilon } | EpsilonInsensitive { epsilon } | SquaredEpsilonInsensitive { epsilon } =
+            &mut loss
+        {
+            *epsilon *= factor;
+        }
+        loss
+    }
+
+    /// Whether a huge value stops mattering once its row is fitted, or given up on.
+    pub(crate) fn flattens_out(&self) -> bool {
+        !matches!(self, Self::SquaredError | Self::SquaredEpsilonInsensitive { .. } | Self::Tweedie { .. })
     }
 }
 

@@ -1,0 +1,293 @@
+//! Running statistics of the columns: a centre for each, and the weighted moments about it.
+
+use super::{Batch, Block, Centres};
+use crate::error::Result;
+use crate::kernel::{Cursor, Kernel, Plane, Real, Span, state, with_kernel};
+
+/// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
+/// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
+/// in most rows, so they stay about as sparse as they were.
+const OFFSETS_WORTH_CENTRING: [f64; 2] = [3.0, 30.0];
+/// In a stream, a value counts as no more than this many root mean squares of its column so far, or than
+/// this share of its sum of squares. It then takes a run of huge values to change a column's scale.
+const LARGEST_SURPRISE: f64 = 10.0;
+const LARGEST_SHARE: f64 = 0.05;
+
+/// What is subtracted from each column while rows are staged.
+pub struct Centring {
+    centres: Plane,
+    /// Those whose centre isn't zero, in order.
+    columns: Vec<u32>,
+}
+
+state!(Centring { centres });
+
+impl Centring {
+    /// From columns in rising order, and their centres.
+    pub fn new(width: usize, centres: &[(u32, f64)]) -> Result<Self> {
+        let mut values = Plane::by_column(width)?;
+        centres.iter().for_each(|&(column, centre)| values[column as usize] = centre);
+        Ok(Self { centres: values, columns: centres.iter().map(|pair| pair.0).collect() })
+    }
+
+    pub fn listed(&self) -> Vec<(u32, f64)> {
+        self.columns.iter().map(|&column| (column, self.centres[column as usize])).collect()
+    }
+
+    pub fn centres(&self) -> Centres<'_> {
+        Centres { values: &self.centres, columns: &self.columns }
+    }
+}
+
+/// Sums over centred rows.
+pub struct Moments {
+    pub rows: f64,
+    pub entries: f64,
+    /// The number of rows that were dense. Until there is one, passes visit only the columns `seen`.
+    pub dense_rows: f64,
+    pub total_weight: f64,
+    pub squared_weight: f64,
+    /// For each column, the weighted sums of the values, of their squares, and of 1 where it isn't zero.
+    pub sums: Plane,
+    pub sums_of_squares: Plane,
+    pub presence: Plane,
+    seen: Vec<u32>,
+}
+
+state!(Moments { rows, entries, dense_rows, total_weight, squared_weight, sums, sums_of_squares, presence });
+
+impl Moments {
+    pub fn zeros(width: usize) -> Result<Self> {
+        let plane = || Plane::by_column(width);
+        Ok(Self {
+            rows: 0.0,
+            entries: 0.0,
+            dense_rows: 0.0,
+            total_weight: 0.0,
+            squared_weight: 0.0,
+            sums: plane()?,
+            sums_of_squares: plane()?,
+            presence: plane()?,
+            seen: Vec::new(),
+        })
+    }
+
+    /// Counts a column as seen, for one that has a centre or a weight before any row stores it.
+    pub fn include(&mut self, column: usize) {
+        if self.presence[column] == 0.0 {
+            self.presence[column] = f64::MIN_POSITIVE;
+            self.seen.push(column as u32);
+        }
+    }
+
+    /// Adds rows that were staged with `centres`. If `wary`, a value far beyond its column's others counts as less.
+    pub fn observe(&mut self, batch: &Batch, centres: Centres, wary: bool) {
+        let (block, centred) = (&batch.block, !centres.columns.is_empty());
+        let (sums, squares, presence) = (&mut *self.sums, &mut *self.sums_of_squares, &mut *self.presence);
+        with_kernel!(columns: block.is_sparse(), kernel => {
+            for (position, &weight) in batch.weights[..block.len()].iter().enumerate() {
+                let row = block.row(position);
+                block.fetch_ahead(position);
+                for &column in row.span.listed.unwrap_or_default() {
+                    if presence[column as usize] == 0.0 {
+                        presence[column as usize] = f64::MIN_POSITIVE;
+                        self.seen.push(column);
+                    }
+                }
+                self.total_weight += weight;
+                self.squared_weight += weight * weight;
+                kernel.update(row.span, 1, #[inline(always)] |at| {
+                    let mut value = at.entry(row.values);
+                    let raw = if centred { value + at.column(centres.values) } else { value };
+                    at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
+                    if wary {
+                        let seen = if block.is_sparse() { at.cell(presence) } else { value.splat(self.total_weight) };
+                        let share = (seen.recip() * LARGEST_SURPRISE.powi(2)).max(LARGEST_SHARE / weight);
+                        let limit = (at.cell(squares) * share).sqrt();
+                        value = value.clamp(-limit, limit).when(at.cell(squares).differs(0.0), value);
+                    }
+                    at.add(sums, weight, value);
+                    at.add(squares, weight, value * value);
+                });
+            }
+        });
+        self.rows += block.len() as f64;
+        self.entries += block.stored() as f64;
+        self.dense_rows += if block.is_sparse() { 0.0 } else { block.len() as f64 };
+    }
+
+    /// Puts the seen columns in order, so that passes over them run through memory.
+    fn sort_seen(&mut self) {
+        if self.seen.len() > self.presence.grid.width / 16 {
+            self.find_seen()
+        } else {
+            self.seen.sort_unstable()
+        }
+    }
+
+    fn find_seen(&mut self) {
+        let columns = 0..self.presence.grid.width as u32;
+        self.seen = columns.filter(|&column| self.presence[column as usize] != 0.0).collect();
+    }
+}
+
+pub struct Statistics {
+    pub centring: Centring,
+    pub moments: Moments,
+}
+
+state!(Statistics { centring, moments });
+
+impl Statistics {
+    pub fn empty(width: usize) -> Result<Self> {
+        Ok(Self { centring: Centring::new(width, &[])?, moments: Moments::zeros(width)? })
+    }
+
+    pub fn new(centring: Centring, mut moments: Moments) -> Self {
+        // Sums that come from elsewhere have no list.
+        if moments.seen.is_empty() {
+            moments.find_seen()
+        } else {
+            moments.sort_seen()
+        }
+        Self { centring, moments }
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let Moments { sums, sums_of_squares, presence, seen, .. } = &self.moments;
+        let moments = Moments {
+            sums: sums.try_clone()?,
+            sums_of_squares: sums_of_squares.try_clone()?,
+            presence: presence.try_clone()?,
+            seen: seen.clone(),
+            ..self.moments
+        };
+        Ok(Self { centring: Centring::new(self.width(), &self.centring.listed())?, moments })
+    }
+
+    /// Derives the lists of columns from the planes, once those have been written from outside.
+    pub fn rebuild(&mut self) {
+        self.moments.find_seen();
+        self.list_centred();
+    }
+
+    pub fn width(&self) -> usize {
+        self.moments.sums.grid.width
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.moments.dense_rows > 0.0
+    }
+
+    /// The columns that may have a weight.
+    pub fn span(&self) -> Span<'_> {
+        if self.is_dense() { Span::all(self.width()) } else { Span::listed(self.width(), &self.moments.seen) }
+    }
+
+    pub fn centres(&self) -> Centres<'_> {
+        self.centring.centres()
+    }
+
+    /// The mean number of values that a row stores; at least 1.
+    pub fn row_length(&self) -> f64 {
+        (self.moments.entries / self.moments.rows.max(1.0)).floor().max(1.0)
+    }
+
+    pub fn mean_weight(&self) -> f64 {
+        if self.moments.rows == 0.0 { 1.0 } else { self.moments.total_weight / self.moments.rows }
+    }
+
+    /// The mean square of the weights over the square of their mean: 1 if they are all the same.
+    pub fn unevenness(&self) -> f64 {
+        let Moments { rows, total_weight, squared_weight, .. } = self.moments;
+        (squared_weight / total_weight * (rows / total_weight)).max(1.0).min(rows.max(1.0))
+    }
+
+    fn per_weight(&self, sum: f64) -> f64 {
+        sum / self.moments.total_weight.max(f64::MIN_POSITIVE)
+    }
+
+    /// The weighted mean of a column, less its centre.
+    pub fn offset(&self, column: usize) -> f64 {
+        self.per_weight(self.moments.sums[column])
+    }
+
+    pub fn mean(&self, column: usize) -> f64 {
+        self.centring.centres[column] + self.offset(column)
+    }
+
+    pub fn variance(&self, column: usize) -> f64 {
+        f64::max(self.per_weight(self.moments.sums_of_squares[column]) - self.offset(column).powi(2), 0.0)
+    }
+
+    /// Whether a column varies by no more than its values' last few digits.
+    pub fn is_constant(&self, column: usize) -> bool {
+        // Without a centre, the variance is a difference of two large sums.
+        let lost = self.moments.rows.sqrt() * f64::EPSILON * self.offset(column).powi(2);
+        self.variance(column) <= (16.0 * f64::EPSILON * self.mean(column)).powi(2) + 4.0 * lost
+    }
+
+    /// `m`: the mean over the rows of weight × (value − centre)².
+    pub fn moment(&self, column: usize) -> f64 {
+        self.moments.sums_of_squares[column] / self.moments.rows.max(1.0)
+    }
+
+    /// The share of the weight whose rows aren't zero in a column.
+    pub fn presence(&self, column: usize) -> f64 {
+        self.per_weight(self.moments.presence[column])
+    }
+
+    /// About the share of the staged rows that store a column.
+    pub fn frequency(&self, column: usize) -> f64 {
+        if self.is_dense() || self.centring.centres[column] != 0.0 {
+            return 1.0;
+        }
+        self.presence(column).max(self.moments.rows.max(1.0).recip())
+    }
+
+    /// Takes the first row of a stream as the centres, so that the sums never hold a large offset.
+    pub fn centre_on(&mut self, block: &Block) {
+        let row = block.row(0);
+        row.span.columns().zip(row.values).for_each(|(column, &value)| self.centring.centres[column] = value);
+        row.span.listed.unwrap_or_default().iter().for_each(|&column| self.moments.include(column as usize));
+        self.centring.columns = row.span.columns().map(|column| column as u32).collect();
+        self.centring.columns.retain(|&column| self.centring.centres[column as usize] != 0.0);
+        self.centring.columns.sort_unstable();
+    }
+
+    /// Moves the centres to the means, or without `centring` to zero. Returns how far, for each column of the span.
+    pub fn recentre(&mut self, centring: bool) -> Vec<f64> {
+        self.moments.sort_seen();
+        if self.moments.total_weight == 0.0 || !centring && self.centring.columns.is_empty() {
+            return Vec::new();
+        }
+        let mostly_zero = self.row_length() < (self.moments.seen.len() / 4) as f64;
+        let worth = OFFSETS_WORTH_CENTRING[usize::from(mostly_zero)];
+        let mut shifts = self.span().tabulate(|column| {
+            let mean = self.mean(column);
+            if centring && (self.is_dense() || mean * mean > worth * self.variance(column)) {
+                mean
+            } else {
+                0.0
+            }
+        });
+        let (dense, width) = (self.is_dense(), self.width());
+        let Moments { total_weight, sums, sums_of_squares: squares, seen, .. } = &mut self.moments;
+        let span = if dense { Span::all(width) } else { Span::listed(width, seen) };
+        for (column, shift) in span.columns().zip(&mut shifts) {
+            if *shift != 0.0 || self.centring.centres[column] != 0.0 {
+                *shift -= std::mem::replace(&mut self.centring.centres[column], *shift);
+                squares[column] =
+                    f64::max(squares[column] + *shift * (*total_weight * *shift - 2.0 * sums[column]), 0.0);
+                sums[column] -= *total_weight * *shift;
+            }
+        }
+        self.list_centred();
+        shifts
+    }
+
+    fn list_centred(&mut self) {
+        let centred = self.span().columns().filter(|&column| self.centring.centres[column] != 0.0);
+        self.centring.columns = centred.map(|column| column as u32).collect();
+    }
+}

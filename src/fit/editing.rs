@@ -1,0 +1,146 @@
+//! Changes to a model between batches: other weights, more classes, other parameters, or the mean of several.
+
+use std::sync::Arc;
+
+use super::{Current, Memory, Origin, Record, Training};
+use crate::data::{Outputs, TAME, seeded};
+use crate::error::{Error, Result, require, require_length};
+use crate::kernel::{Layout, zeroed};
+use crate::model::{Link, Weights};
+use crate::params::{ClassWeight, Params, Setup};
+use crate::problem::{Loss, Scales};
+
+/// Weights given without data are laid out for sparse rows from this width on.
+pub const LIKELY_SPARSE_FROM: usize = 10_000;
+
+/// A model at rest with other weights, and the step count and statistics of the `old`.
+fn successor(old: &Training, setup: Setup, weights: Arc<Weights>, origin: Origin) -> Result<Training> {
+    // Statistics that were never centred have lost the digits that an intercept needs.
+    let keeps_statistics =
+        setup.params.is_scale_free() && (old.setup.params.fit_intercept || !setup.params.fit_intercept);
+    let statistics = if keeps_statistics { old.current.shared_statistics()? } else { None };
+    let same_units =
+        setup.params.is_rescaled() && Link::of(&setup.params.loss) == Link::of(&old.setup.params.loss);
+    let mut scales = if setup.params.is_scale_free() { old.current.scales() } else { Scales::default() };
+    scales.targets.retain(|_| same_units);
+    let current = Current::resting(&setup, weights, statistics, scales);
+    let record = Record { gaps: Vec::new(), warnings: Vec::new(), ..old.record.clone() };
+    Ok(Training {
+        setup,
+        record,
+        memory: Memory { origin, reference_loss: 0.0, ..old.memory.clone() },
+        current,
+    })
+}
+
+pub fn with_weights(old: &Training, coefficients: &[f64], intercepts: &[f64]) -> Result<Training> {
+    let weights = Weights::from_rows(old.setup.shape, coefficients, intercepts)?;
+    let mut next = successor(old, old.setup.clone(), Arc::new(weights), Origin::Given)?;
+    next.memory.tame &= coefficients.iter().chain(intercepts).all(|weight| weight.abs() <= TAME);
+    Ok(next)
+}
+
+pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result<Training> {
+    let Outputs::Classes(known) = old.setup.outputs else {
+        return Err(Error::Data("only a classifier can gain classes".to_owned()));
+    };
+    require_length("positions", positions.len(), known)?;
+    if !positions.is_sorted_by(|a, b| a < b) || positions[known - 1] >= count {
+        return Err(Error::Data(format!("positions must rise, and stay below {count}")));
+    }
+    let (width, mut params) = (old.setup.shape.width, Params::clone(&old.setup.params));
+    if let ClassWeight::Given(weights) = &mut params.class_weight {
+        *weights = spread(weights, positions, count, 1.0);
+    }
+    let sparse = old.setup.shape.layout == Layout::Interleaved || width >= LIKELY_SPARSE_FROM;
+    let (setup, model) = (Setup::new(&params, width, Outputs::Classes(count), sparse)?, old.current.model());
+
+    let (rows, old_intercepts) = (model.coefficients()?, model.intercepts());
+    let (mut coefficients, mut intercepts) =
+        (zeroed(setup.shape.models * width)?, vec![0.0; setup.shape.models]);
+    for (class, &position) in positions.iter().enumerate() {
+        // The one model of two classes speaks for the second, and its negative for the first.
+        let (from, sign) = if known > 2 { (class, 1.0) } else { (0, if class == 1 { 1.0 } else { -1.0 }) };
+        let (to, sign) =
+            if count > 2 { (position, sign) } else { (0, if position == 1 { sign } else { -sign }) };
+        let sign =
+            if known == 2 && count > 2 && matches!(params.loss, Loss::Softmax) { sign / 2.0 } else { sign };
+        coefficients[to * width..].iter_mut().zip(rows.row(from)).for_each(|(new, old)| *new = sign * old);
+        intercepts[to] = sign * old_intercepts[from];
+    }
+    let origin = if old.memory.origin == Origin::Zero { Origin::Zero } else { Origin::Given };
+    let weights = Arc::new(Weights::from_rows(setup.shape, &coefficients, &intercepts)?);
+    let mut next = successor(old, setup, weights, origin)?;
+    next.memory.totals.by_class = spread(&old.memory.totals.by_class, positions, count, 0.0);
+    Ok(next)
+}
+
+/// An array of `count` values that has `values` at `positions`, and `filler` elsewhere.
+fn spread(values: &[f64], positions: &[usize], count: usize, filler: f64) -> Vec<f64> {
+    let mut spread = vec![filler; count];
+    positions.iter().zip(values).for_each(|(&position, &value)| spread[position] = value);
+    spread
+}
+
+pub fn set_params(training: &mut Training, params: &Params) -> Result<()> {
+    let old = &training.setup;
+    let setup = Setup { shape: old.shape, ..Setup::new(params, old.shape.width, old.outputs, false)? };
+    let reseed = params.random_state != old.params.random_state;
+    if training.current.solver_mut().is_some_and(|solver| solver.retune(old, &setup)) {
+        training.current.set_link(Link::of(&params.loss));
+        training.setup = setup;
+    } else {
+        let gaps = training.record.gaps.clone();
+        *training = successor(training, setup, training.current.model().weights, training.memory.origin)?;
+        training.record.gaps = gaps;
+    }
+    if reseed {
+        training.memory.generator = seeded(params.random_state);
+    }
+    Ok(())
+}
+
+/// The first of `all`, with their mean weights and their largest step count. No `shares` goes by the steps.
+pub fn merge(all: &[&Training], shares: Option<&[f64]>) -> Result<Training> {
+    let Some(first) = all.first() else { return Err(Error::Data("there are no models to merge".to_owned())) };
+    let by_steps: Vec<f64> = all.iter().map(|one| one.record.steps.max(1) as f64).collect();
+    let (shares, total) = (shares.unwrap_or(&by_steps), shares.unwrap_or(&by_steps).iter().sum::<f64>());
+    let valid = shares.len() == all.len()
+        && shares.iter().all(|&share| share >= 0.0)
+        && total > 0.0
+        && total.is_finite();
+    require(
+        valid,
+        "weights",
+        format_args!("{shares:?}"),
+        &format!("{} numbers, 0 or more and not all 0", all.len()),
+    )?;
+
+    let (shape, loss) = (first.setup.shape, |one: &Training| format!("{:?}", one.setup.loss()));
+    let (mut coefficients, mut intercepts) =
+        (zeroed::<f64>(shape.models * shape.width)?, vec![0.0; shape.models]);
+    for (one, share) in all.iter().zip(shares) {
+        if (one.setup.outputs, one.setup.shape.width) != (first.setup.outputs, shape.width) {
+            return Err(Error::Data("the models differ in their task, classes or columns".to_owned()));
+        }
+        if loss(one) != loss(first) {
+            return Err(Error::Data(format!(
+                "the models differ in their loss, so their scores mean different things: {} and {}",
+                loss(first),
+                loss(one)
+            )));
+        }
+        let model = one.current.model();
+        coefficients
+            .iter_mut()
+            .zip(model.coefficients()?)
+            .for_each(|(mean, weight)| *mean += share / total * weight);
+        intercepts
+            .iter_mut()
+            .zip(model.intercepts())
+            .for_each(|(mean, intercept)| *mean += share / total * intercept);
+    }
+    let mut merged = with_weights(first, &coefficients, &intercepts)?;
+    merged.record.steps = all.iter().map(|one| one.record.steps).max().unwrap_or(0);
+    Ok(merged)
+}

@@ -1,0 +1,177 @@
+//! The weights that predict, in the caller's coordinates.
+
+use crate::data::{BLOCK_ROWS, Block, Centres, Matrix, Rows};
+use crate::error::{Error, Result, require_length};
+use crate::kernel::{Buffer, Grid, Kernel, LANES, Lanes, Real, Shape, TILE, with_kernel};
+
+/// The weights and intercepts of one panel.
+pub struct PanelWeights {
+    pub grid: Grid,
+    pub values: Buffer,
+    pub intercepts: Lanes,
+}
+
+impl PanelWeights {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self { values: self.values.try_clone()?, ..*self })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, lane: usize, column: usize) -> f64 {
+        self.values[self.grid.cell(lane, column)]
+    }
+
+    /// Writes a `function` of each weight that isn't zero to its place in `plane`.
+    pub fn encode(&self, plane: &mut [f64], function: impl Fn(f64) -> f64) {
+        let used = plane.iter_mut().zip(&*self.values).filter(|pair| *pair.1 != 0.0);
+        used.for_each(|(cell, &weight)| *cell = function(weight));
+    }
+
+    /// The scores of the row `sign · centres`: how an intercept changes between raw and centred columns.
+    pub fn scores_at(&self, centres: Centres, sign: f64) -> Lanes {
+        let mut scores = self.intercepts;
+        for (lane, score) in scores.iter_mut().enumerate().take(self.grid.models) {
+            let term = |&column: &u32| centres.values[column as usize] * self.get(lane, column as usize);
+            *score += sign * centres.columns.iter().map(term).sum::<f64>();
+        }
+        scores
+    }
+}
+
+/// The weights and intercepts of linear models of the same columns.
+pub struct Weights {
+    pub shape: Shape,
+    pub panels: Vec<PanelWeights>,
+}
+
+impl Weights {
+    pub fn zeros(shape: Shape) -> Result<Self> {
+        shape.check_memory(1)?;
+        let panel = |grid: Grid| {
+            Ok(PanelWeights { grid, values: Buffer::zeros(grid.cells())?, intercepts: [0.0; LANES] })
+        };
+        Ok(Self { shape, panels: shape.grids().map(panel).collect::<Result<_>>()? })
+    }
+
+    /// `coefficients` holds the weights of one model after another.
+    pub fn from_rows(shape: Shape, coefficients: &[f64], intercepts: &[f64]) -> Result<Self> {
+        require_length("coef", coefficients.len(), shape.models.saturating_mul(shape.width))?;
+        require_length("intercept", intercepts.len(), shape.models)?;
+        if let Some(value) = coefficients.iter().chain(intercepts).find(|value| !value.is_finite()) {
+            return Err(Error::Data(format!("coef and intercept must be finite, but hold {value}")));
+        }
+        let mut model = Self::zeros(shape)?;
+        for PanelWeights { grid, values, intercepts: own } in &mut model.panels {
+            own[..grid.models].copy_from_slice(&intercepts[grid.first..][..grid.models]);
+            for column in 0..shape.width {
+                for lane in 0..grid.models {
+                    values[grid.cell(lane, column)] =
+                        coefficients[(grid.first + lane) * shape.width + column];
+                }
+            }
+        }
+        Ok(model)
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            shape: self.shape,
+            panels: self.panels.iter().map(PanelWeights::try_clone).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The inverse of [`Self::from_rows`].
+    pub fn write_rows(&self, coefficients: &mut [f64]) {
+        // A run of columns at a time, so that both sides stay in cache.
+        const RUN: usize = 256;
+        let width = self.shape.width;
+        for PanelWeights { grid, values, .. } in &self.panels {
+            for start in (0..width).step_by(RUN) {
+                for lane in 0..grid.models {
+                    let row = &mut coefficients[(grid.first + lane) * width..][start..width.min(start + RUN)];
+                    row.iter_mut()
+                        .zip(start..)
+                        .for_each(|(weight, column)| *weight = values[grid.cell(lane, column)]);
+                }
+            }
+        }
+    }
+
+    /// Each model's panel, and its lane there.
+    pub fn lanes(&self) -> impl Iterator<Item = (&PanelWeights, usize)> {
+        self.panels.iter().flat_map(|panel| (0..panel.grid.models).map(move |lane| (panel, lane)))
+    }
+
+    fn position(&self, model: usize) -> usize {
+        self.panels.partition_point(|panel| panel.grid.first <= model) - 1
+    }
+
+    /// The panel that has `model`.
+    pub fn panel(&self, model: usize) -> &PanelWeights {
+        &self.panels[self.position(model)]
+    }
+
+    /// Gives a model weights for some columns.
+    pub fn set_weights(&mut self, model: usize, weights: impl Iterator<Item = (usize, f64)>) {
+        let position = self.position(model);
+        let PanelWeights { grid, values, .. } = &mut self.panels[position];
+        weights.for_each(|(column, weight)| values[grid.cell(model - grid.first, column)] = weight);
+    }
+
+    pub fn set_intercept(&mut self, model: usize, intercept: f64) {
+        let position = self.position(model);
+        let PanelWeights { grid, intercepts, .. } = &mut self.panels[position];
+        intercepts[model - grid.first] = intercept;
+    }
+
+    /// Whether any model has a weight for `column`.
+    pub fn uses(&self, column: usize) -> bool {
+        self.lanes().any(|(panel, lane)| panel.get(lane, column) != 0.0)
+    }
+
+    pub fn intercepts(&self) -> Vec<f64> {
+        self.panels.iter().flat_map(|weights| &weights.intercepts[..weights.grid.models]).copied().collect()
+    }
+
+    /// Calls `consume` with each block of `rows` and its scores, row after row.
+    pub fn score(&self, x: &Matrix, rows: Rows, mut consume: impl FnMut(&Block, &mut [f64])) -> Result<()> {
+        let mut scores = vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES];
+        x.for_each_block(rows, Centres::default(), self.shape.models > 1, |block| {
+            consume(block, self.score_block(block, &mut scores));
+            Ok(())
+        })
+    }
+
+    /// `scores` needs room for one vector beyond the scores.
+    pub fn score_block<'a>(&self, block: &Block, scores: &'a mut [f64]) -> &'a mut [f64] {
+        with_kernel!(rows: self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
+        &mut scores[..block.len() * self.shape.models]
+    }
+
+    #[inline(always)]
+    fn score_with<K: Kernel>(&self, kernel: K, block: &Block, scores: &mut [f64]) {
+        let mut first = 0;
+        while first < block.len() {
+            let length = if K::SPARSE || first + TILE > block.len() { 1 } else { TILE };
+            for PanelWeights { grid, values, intercepts } in &self.panels {
+                let products = if length == TILE {
+                    kernel.dot_tile(block.width(), grid.mask(), block.tile(first, block.values()), values)
+                } else {
+                    let row = block.row_as(K::SPARSE, first);
+                    block.fetch_ahead(first);
+                    kernel.prefetch(block.span_after(first), grid.mask(), values);
+                    [kernel.dot(row.span, grid.mask(), row.values, values); TILE]
+                };
+                // Only the panel's own lanes change: the others belong to the next panel, or the next row.
+                let own = kernel.splat(0.0).each_lane(|lane| lane as f64).lt(grid.models as f64);
+                for (position, product) in (first..first + length).zip(products) {
+                    let target = &mut scores[position * self.shape.models + grid.first..];
+                    let score = product + kernel.load(intercepts);
+                    if self.panels.len() > 1 { score.when(own, kernel.load(target)) } else { score }
+                        .store(target);
+                }
+            }
+            first += length;
+        }
+    }
+}

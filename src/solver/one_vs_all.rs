@@ -1,0 +1,277 @@
+//! Many linear models that share each visit to a row: one for each class against the rest, label or output.
+//!
+//! Models form panels of up to eight, and rayon's threads each take some panels through all the rows. A panel's
+//! arithmetic doesn't depend on how they are dealt, so the number of threads can't change a bit.
+
+use super::Progress;
+use super::epoch::take_steps;
+use super::step::{Iterate, Panel, Pulls, Scratch, Step, Visit};
+use crate::data::{Batch, Centres, Chunk, Examples, Matrix, Pass, ROW_WORK, Rows};
+use crate::error::Result;
+use crate::kernel::{
+    Cursor, Grid, Kernel, Lanes, Layout, Real, Scalars, Shape, Span, in_parallel, state, with_kernel,
+};
+use crate::model::Weights;
+use crate::problem::Loss;
+
+/// Panels that share their step sizes.
+pub struct Bank<S: Step> {
+    pub step: S,
+    pub panels: Vec<Panel<S>>,
+}
+
+state!(Bank<S> where S: Step { step, panels });
+
+impl<S: Step> Bank<S> {
+    pub fn is_live(&self) -> bool {
+        self.panels.iter().any(Panel::is_live)
+    }
+
+    pub fn first_model(&self) -> usize {
+        self.panels[0].grid.first
+    }
+
+    /// Each model's mean loss over the last `rows` rows, and its penalty for the columns of `span`. That isn't
+    /// finite if any weight isn't.
+    pub fn take_progress(&mut self, rows: usize, span: Span) -> Vec<Progress> {
+        let (step, mut models) = (&self.step, Vec::new());
+        for panel in &mut self.panels {
+            let span = if panel.is_live() { span } else { Span::listed(span.width, &[]) };
+            let penalties = with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
+                penalties(kernel, step, panel, span)
+            });
+            let both = std::mem::take(&mut panel.losses).into_iter().zip(penalties).take(panel.grid.models);
+            models.extend(both.map(|(loss, penalty)| Progress::new(loss / rows as f64, penalty)));
+        }
+        models
+    }
+}
+
+#[inline(always)]
+fn penalties<K: Kernel, S: Step>(kernel: K, step: &S, panel: &Panel<S>, span: Span) -> Lanes {
+    let scalars = panel.hold(kernel);
+    let weight = step.weight(kernel, (&panel.planes, &scalars), Iterate::Latest);
+    let intercept = S::intercept::<K::Lanes>(&scalars, Iterate::Latest);
+    let sums = kernel.fold::<false>(
+        span,
+        panel.grid.mask(),
+        #[inline(always)]
+        |at, sum| sum + step.cost::<K>(at, weight(at)),
+    );
+    // A factor of zero still passes on a NaN, which is how divergence is noticed.
+    kernel.unload(intercept.mul_add(0.0, sums))
+}
+
+pub struct OneVsAll<S: Step> {
+    pub banks: Vec<Bank<S>>,
+}
+
+state!(OneVsAll<S> where S: Step { banks });
+
+/// Some panels of one bank.
+struct Job<'a, S: Step> {
+    step: &'a S,
+    panels: &'a mut [Panel<S>],
+    pulls: Pulls<'a>,
+}
+
+impl<S: Step> Job<'_, S> {
+    /// Takes the jobs together through the first `length` of some rows.
+    fn run(
+        jobs: &mut [Self],
+        examples: Examples,
+        (rows, length): (Rows, usize),
+        centres: Centres,
+        mut clock: u64,
+        may_tile: bool,
+    ) -> Result<()> {
+        let (mut batch, mut scratch) = (Batch::default(), Scratch::default());
+        batch.block.wants_tiles = may_tile && jobs[0].panels[0].grid.gains_from_tiles();
+        batch.each(examples, rows, length, centres, |batch| {
+            let visit = Visit { batch, positions: 0..batch.block.len(), clock, may_tile };
+            clock += batch.block.len() as u64;
+            jobs.iter_mut().try_for_each(|job| {
+                take_steps(job.step, job.panels, &mut job.pulls, visit.clone(), &mut scratch)
+            })
+        })
+    }
+}
+
+impl<S: Step> OneVsAll<S> {
+    /// `bank` makes the step for the models from a number on, and `panel` a panel of them. Each single model
+    /// is a bank of its own, since outputs differ in their units.
+    pub fn new(
+        shape: Shape,
+        bank: impl Fn(usize) -> Result<S>,
+        panel: impl Fn(&S, Grid) -> Result<Panel<S>>,
+    ) -> Result<Self> {
+        Self::in_banks(shape, shape.layout != Layout::Single, bank, panel)
+    }
+
+    /// The same, with all panels in one `shared` bank, or each in its own.
+    pub fn in_banks(
+        shape: Shape,
+        shared: bool,
+        bank: impl Fn(usize) -> Result<S>,
+        panel: impl Fn(&S, Grid) -> Result<Panel<S>>,
+    ) -> Result<Self> {
+        shape.check_memory(2)?;
+        let grids: Vec<Grid> = shape.grids().collect();
+        let banks = grids.chunks(if shared { grids.len() } else { 1 }).map(|grids| {
+            let step = bank(grids[0].first)?;
+            Ok(Bank { panels: grids.iter().map(|&grid| panel(&step, grid)).collect::<Result<_>>()?, step })
+        });
+        Ok(Self { banks: banks.collect::<Result<_>>()? })
+    }
+
+    pub fn panels(&self) -> impl Iterator<Item = &Panel<S>> {
+        self.banks.iter().flat_map(|bank| &bank.panels)
+    }
+
+    /// Each panel, with its bank's step.
+    pub fn panels_mut(&mut self) -> impl Iterator<Item = (&S, &mut Panel<S>)> {
+        self.banks.iter_mut().flat_map(|Bank { step, panels }| panels.iter_mut().map(|panel| (&*step, panel)))
+    }
+
+    /// A model's step, panel and lane.
+    pub fn find(&mut self, model: usize) -> (&S, &mut Panel<S>, usize) {
+        let bank = self.banks.partition_point(|bank| bank.first_model() <= model) - 1;
+        let Bank { step, panels } = &mut self.banks[bank];
+        let panel = panels.partition_point(|panel| panel.grid.first <= model) - 1;
+        let lane = model - panels[panel].grid.first;
+        (step, &mut panels[panel], lane)
+    }
+
+    pub fn stop(&mut self, model: usize) {
+        let (_, panel, lane) = self.find(model);
+        panel.live[lane] = 0.0;
+    }
+
+    /// Lets every model train again.
+    pub fn revive(&mut self) {
+        self.panels_mut().for_each(|(_, panel)| panel.live[..panel.grid.models].fill(1.0));
+    }
+
+    pub fn work_per_row(&self, x: &Matrix) -> usize {
+        let work = |panel: &Panel<S>| match panel.grid.layout {
+            Layout::Interleaved if x.is_sparse() => 8 * x.row_length() + ROW_WORK,
+            _ => panel.grid.models * x.work_per_row(),
+        };
+        self.panels().filter(|panel| panel.is_live()).map(work).sum()
+    }
+
+    /// Takes a step on each row of a chunk, after `clock` steps. Only a fit `may_tile`.
+    pub fn train(
+        &mut self,
+        chunk: Chunk,
+        centres: Centres,
+        clock: u64,
+        may_tile: bool,
+        pass: &mut Pass,
+    ) -> Result<()> {
+        let Chunk { examples, rows, duals } = chunk;
+        let x = &examples.data.x;
+        pass.in_slices(rows.len(), self.work_per_row(x), |start, length, threads| {
+            in_parallel(&mut self.share_out(threads, duals, x.rows()), |jobs| {
+                Job::run(jobs, examples, (rows.skip(start), length), centres, clock + start as u64, may_tile)
+            })
+        })
+    }
+
+    /// The same for a fit, with a list of rows for each bank.
+    pub fn train_apart(
+        &mut self,
+        chunk: Chunk,
+        lists: &[&[u32]],
+        centres: Centres,
+        pass: &mut Pass,
+    ) -> Result<()> {
+        let Chunk { examples, mut duals, .. } = chunk;
+        let work = self.work_per_row(&examples.data.x);
+        let (rows, mut jobs) = (examples.data.x.rows(), Vec::new());
+        for (Bank { step, panels }, &list) in self.banks.iter_mut().zip(lists) {
+            let models: usize = panels.iter().map(|panel| panel.grid.models).sum();
+            let values = duals.split_off_mut(..models * rows).unwrap_or_default();
+            let pulls = Pulls { values, rows, first_model: panels[0].grid.first };
+            jobs.extend((!list.is_empty()).then_some(([Job { step, panels, pulls }], list)));
+        }
+        pass.in_slices(
+            lists.iter().map(|list| list.len()).max().unwrap_or(0),
+            work,
+            |start, length, threads| {
+                let share = jobs.len().div_ceil(threads);
+                in_parallel(&mut jobs.chunks_mut(share).collect::<Vec<_>>(), |jobs| {
+                    jobs.iter_mut().filter(|(_, list)| start < list.len()).try_for_each(|(job, list)| {
+                        let rows = (Rows::Listed(&list[start..]), length.min(list.len() - start));
+                        Job::run(job, examples, rows, centres, 0, true)
+                    })
+                })
+            },
+        )
+    }
+
+    /// Deals the live panels out to at most `threads` lists of about equal length.
+    fn share_out<'a>(
+        &'a mut self,
+        threads: usize,
+        mut duals: &'a mut [f64],
+        rows: usize,
+    ) -> Vec<Vec<Job<'a, S>>> {
+        let live = |panels: &[Panel<S>]| panels.iter().filter(|panel| panel.is_live()).count();
+        let quota = self.banks.iter().map(|bank| live(&bank.panels)).sum::<usize>().div_ceil(threads);
+        let (mut shares, mut room) = (Vec::<Vec<Job<S>>>::new(), 0);
+        for Bank { step, panels } in &mut self.banks {
+            // Under softmax a row's step for one panel depends on all the others.
+            let (mut rest, coupled) = (&mut panels[..], matches!(step.loss(), Loss::Softmax));
+            while let Some(first_model) = rest.first().map(|panel| panel.grid.first) {
+                if room == 0 && live(rest) > 0 {
+                    shares.push(Vec::new());
+                    room = quota;
+                }
+                let beyond = rest.iter().enumerate().filter(|(_, panel)| panel.is_live()).nth(room);
+                let length = beyond.filter(|_| !coupled).map_or(rest.len(), |(index, _)| index);
+                let panels = rest.split_off_mut(..length).unwrap_or_default();
+                let models: usize = panels.iter().map(|panel| panel.grid.models).sum();
+                let values = duals.split_off_mut(..models * rows).unwrap_or_default();
+                room = room.saturating_sub(live(panels));
+                if let Some(share) = shares.last_mut().filter(|_| live(panels) > 0) {
+                    share.push(Job { step, panels, pulls: Pulls { values, rows, first_model } });
+                }
+            }
+        }
+        shares
+    }
+
+    /// Writes the returned weights of `span`, or of `only` some columns, and the intercepts for raw rows.
+    pub fn export(&self, span: Span, only: Option<Span>, centres: Centres, target: &mut Weights) {
+        let centred = Span::listed(span.width, if only.is_some() { centres.columns } else { &[] });
+        let panels = self.banks.iter().flat_map(|bank| bank.panels.iter().map(|panel| (&bank.step, panel)));
+        for ((step, panel), target) in panels.zip(&mut target.panels) {
+            for span in [only.unwrap_or(span), centred] {
+                target.intercepts = with_kernel!(model: panel.grid.layout, span.is_sparse(), kernel => {
+                    export_panel(kernel, step, panel, span, &mut target.values)
+                });
+            }
+            target.intercepts = target.scores_at(centres, -1.0);
+        }
+    }
+}
+
+#[inline(always)]
+fn export_panel<K: Kernel, S: Step>(
+    kernel: K,
+    step: &S,
+    panel: &Panel<S>,
+    span: Span,
+    values: &mut [f64],
+) -> Lanes {
+    let scalars = panel.scalars.hold(kernel.splat(0.0));
+    let weight = step.weight(kernel, (&panel.planes, &scalars), Iterate::Returned);
+    kernel.update(
+        span,
+        panel.grid.mask(),
+        #[inline(always)]
+        |at| at.set(values, weight(at)),
+    );
+    kernel.unload(S::intercept::<K::Lanes>(&scalars, Iterate::Returned))
+}
