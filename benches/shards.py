@@ -8,11 +8,12 @@ from suites.measure import Shape
 
 
 def simulate(X, y, parts):
-    """Do as `schuss.dask.fit` does. Return the model, and the bytes a shard exchanges in a round."""
+    """Do as `schuss.dask.fit` does. Return the model, and the most bytes a shard exchanges in a round."""
     model = schuss.SGDClassifier("log_loss", random_state=0)
     targets, codes = model._discover(y)
     shards, memories = [(X[rows], codes[rows], None) for rows in parts], [np.empty(0)] * len(parts)
     consensus = Consensus(model._params(targets), targets.kind, X.shape[1], False)
+    traffic = 0
     while (message := consensus.message()) is not None:
         replies = (
             Consensus.answer(message, targets.kind, shard, memory)
@@ -20,7 +21,7 @@ def simulate(X, y, parts):
         )
         answers, memories = zip(*replies, strict=True)
         consensus.absorb(sum(answers))
-        traffic = len(message) + answers[0].nbytes
+        traffic = max(traffic, len(message) + answers[0].nbytes)
     model._adopt(Fitted(consensus.finish(), targets))
     return model, traffic
 
@@ -32,7 +33,7 @@ def main():
     X, y, X_test, y_test = X[50_000:], y[50_000:], X[:50_000], y[:50_000]
     alone = schuss.SGDClassifier("log_loss", random_state=0).fit(X, y)
     print(f"One machine: {alone.score(X_test, y_test):.4f} in {alone.n_iter_} passes\n")
-    print("| shards | mixed: rounds | accuracy | sorted: rounds | accuracy | kB a shard and round |")
+    print("| shards | mixed: rounds | accuracy | sorted: rounds | accuracy | most kB a shard and round |")
     print("|--:|--:|--:|--:|--:|--:|")
     for count in (2, 4, 16, 64, 256):
         results = [

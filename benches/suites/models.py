@@ -31,10 +31,12 @@ def searches():
     ]:
         data, ours = (
             shape.data(),
-            (schuss.SGDClassifierCV if shape.classes else schuss.SGDRegressorCV)(random_state=0),
+            (schuss.SGDClassifierCV if shape.classes else schuss.SGDRegressorCV)(
+                alphas=[1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6], random_state=0
+            ),
         )
         for name, model in zip(["scikit-learn", "schuss"], shape.pair(), strict=True):
-            grid = GridSearchCV(model, {"alpha": ours.fit(*data).alphas_})
+            grid = GridSearchCV(model, {"alpha": ours.alphas})
             yield contest(
                 f"CV: {shape}, GridSearchCV over {name}",
                 grid,
