@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::driver::online;
+use super::forecast::Forecast;
 use super::log::{Ending, Log};
 use super::measure::{Losses, add_losses};
 use super::plan::Plan;
@@ -13,9 +14,6 @@ use crate::model::{PanelWeights, Weights};
 use crate::problem::{Loss, Part, Problem, Scales, Standing};
 use crate::solver::newton::{Beginning, Newton};
 use crate::solver::{self, Epoch, Progress, Report, Solver, Start};
-
-/// The stochastic solver's own bound is given up on if, when its guess says done, it is this many times too large.
-const HOPELESS_BOUND: f64 = 30.0;
 
 pub struct Checked<'a, 'b, 'c> {
     problem: &'a Problem,
@@ -96,106 +94,72 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         start: Option<&Weights>,
         generator: &mut Generator,
     ) -> Result<(Candidate, Option<Ending>)> {
-        let (problem, setup, goal) = (self.problem, self.log.setup, self.plan.goal);
+        let (problem, setup) = (self.problem, self.log.setup);
         let mut warmed = None;
-        if start.is_some() {
-            // Dual variables can't be had from weights, so the first epoch of a warm start is that of a stream.
-            let (targets, statistics) = (
-                Vec::from_iter(problem.parts.iter().map(|part| part.objective.target_scale)),
-                Some(&*problem.statistics),
-            );
-            let start = Start { weights: start, statistics, target_scales: &targets, ..Start::default() };
-            let mut solver = online(setup, self.rows.source()?, start)?;
-            let (ending, weights) = (self.epoch(&mut *solver, generator)?.1, solver.weights(setup.shape)?);
+        if let Some(start) = start {
+            let (weights, ending) = self.warm_up(start, generator)?;
             if ending.is_some() {
                 return Ok((Candidate { standings: self.measure(&weights, None, false)?, weights }, ending));
             }
             warmed = Some(weights);
         }
         let mut solver = solver::checked(setup, problem, warmed.as_ref())?;
-        let mut forecasts = vec![Forecast::default(); problem.parts.len()];
-        let (mut bounds, mut has_bound) = (vec![Standing::UNKNOWN; problem.parts.len()], false);
+        let (mut forecast, mut has_bound) = (Forecast::new(problem, self.plan.goal), false);
+        let mut bounds = vec![Standing::UNKNOWN; problem.parts.len()];
         loop {
-            let parts = problem.parts.iter().zip(&forecasts);
-            solver.rest(&Vec::from_iter(
-                parts.flat_map(|(part, forecast)| part.models.clone().map(|_| forecast.is_due)),
-            ));
+            solver.rest(&forecast.due_models());
             let (report, mut ending) = self.epoch(&mut *solver, generator)?;
-            let progress: Vec<Progress> = problem
-                .parts
-                .iter()
-                .map(|part| report.models[part.models.clone()].iter().copied().sum())
-                .collect();
-            let wanted = |part: &Part, now: &Progress| {
-                let value = now.loss + now.penalty;
-                goal.wanted(
-                    part,
-                    Standing {
-                        value,
-                        size: if problem.is_one_class() { part.baseline.value } else { value },
-                        gap: 0.0,
-                    },
-                )
-            };
-            for ((forecast, part), now) in
-                forecasts.iter_mut().zip(&problem.parts).zip(&progress).filter(|_| goal.tol > 0.0)
-            {
-                forecast.update(now.guess / wanted(part, now));
-            }
+            let of_part = |part: &Part| report.models[part.models.clone()].iter().copied().sum();
+            let progress: Vec<Progress> = problem.parts.iter().map(of_part).collect();
+            forecast.update(&progress);
             let is_lost = !progress.iter().all(|now| f64::is_finite(now.loss + now.penalty));
-            let hands_over = self.plan.may_finish
-                && (is_lost
-                    || self.log.record.epochs >= self.plan.epochs
-                    || self.plan.finishes_early_stop && self.log.has_plateaued());
-            let is_due = forecasts.iter().all(|forecast| forecast.is_due);
-            if ending.is_none() && !hands_over && !is_due && !is_lost {
+            let has_had_its_turn = self.log.record.epochs >= self.plan.epochs
+                || self.plan.finishes_early_stop && self.log.has_plateaued();
+            let hands_over = self.plan.may_finish && (is_lost || has_had_its_turn);
+            if ending.is_none() && !hands_over && !forecast.is_due() && !is_lost {
                 continue;
             }
 
             // The check that closes a fit which has ended is no pass of it.
             let weights = solver.weights(setup.shape)?;
-            bounds = bounded(self.measure(&weights, Some(&progress), ending.is_none())?, &bounds);
-            let mut result = Candidate { weights, standings: bounds.clone() };
+            let standings = bounded(self.measure(&weights, Some(&progress), ending.is_none())?, &bounds);
+            let mut result = Candidate { weights, standings };
             if ending.is_none() {
-                ending = self
-                    .log
-                    .pass_done(self.objective(&bounds), report.step_size, &|| result.weights.try_clone())?;
+                let objective = self.objective(&result.standings);
+                ending = self.log.pass_done(objective, report.step_size, &|| result.weights.try_clone())?;
             }
-            let unmet = || {
-                problem
-                    .parts
-                    .iter()
-                    .zip(&bounds)
-                    .zip(&progress)
-                    .filter(|((part, standing), _)| !goal.is_met(part, **standing))
-            };
-            let is_hopeless = unmet().any(|((part, &standing), now)| {
-                now.dual_residual > HOPELESS_BOUND * goal.wanted(part, standing)
-            });
+            let is_hopeless = forecast.is_hopeless(&progress, &result.standings);
             if ending.is_none() && self.plan.may_finish && (hands_over || is_hopeless) {
                 return Ok((result, None));
             }
             if ending.is_none() && is_hopeless && !is_lost && !std::mem::replace(&mut has_bound, true) {
-                let beginning = Beginning {
-                    weights: Some(&result.weights),
-                    standings: &[],
-                    first_dual: setup.shape.models,
-                    has_pulls: false,
-                };
-                let (optimum, newtons_ending) = self.newton(beginning, Some(&result))?;
-                result.standings = bounded(result.standings, &optimum.standings);
-                (bounds, ending) = (
-                    result.standings.clone(),
-                    Some(newtons_ending).filter(|&ending| ending != Ending::Finished),
-                );
+                ending = self.bound_by_newton(&mut result)?;
             }
-            for ((forecast, part), &standing) in forecasts.iter_mut().zip(&problem.parts).zip(&bounds) {
-                forecast.correct(standing.gap / goal.wanted(part, standing));
-            }
-            if ending.is_some() || is_lost || forecasts.iter().all(|forecast| forecast.is_due) {
+            forecast.correct(&result.standings);
+            if ending.is_some() || is_lost || forecast.is_due() {
                 return Ok((result, ending.or(Some(Ending::Finished))));
             }
+            bounds = result.standings;
         }
+    }
+
+    /// Dual variables can't be had from weights, so the first epoch of a warm start is that of a stream.
+    fn warm_up(&mut self, start: &Weights, generator: &mut Generator) -> Result<(Weights, Option<Ending>)> {
+        let (setup, statistics) = (self.log.setup, Some(&*self.problem.statistics));
+        let targets: Vec<f64> = self.problem.parts.iter().map(|part| part.objective.target_scale).collect();
+        let start = Start { weights: Some(start), statistics, target_scales: &targets, ..Start::default() };
+        let mut solver = online(setup, self.rows.source()?, start)?;
+        let ending = self.epoch(&mut *solver, generator)?.1;
+        Ok((solver.weights(setup.shape)?, ending))
+    }
+
+    /// Tightens the gaps of `result` with the optimum that Newton's method finds, and leaves its weights alone.
+    fn bound_by_newton(&mut self, result: &mut Candidate) -> Result<Option<Ending>> {
+        let first_dual = self.log.setup.shape.models;
+        let beginning = Beginning { weights: Some(&result.weights), first_dual, ..Beginning::default() };
+        let (optimum, ending) = self.newton(beginning, Some(result))?;
+        result.standings = bounded(std::mem::take(&mut result.standings), &optimum.standings);
+        Ok(Some(ending).filter(|&ending| ending != Ending::Finished))
     }
 
     fn epoch(
@@ -349,45 +313,4 @@ fn penalty(problem: &Problem, Part { models, objective, .. }: &Part, weights: &W
             .sum::<f64>()
     };
     weights.lanes().skip(models.start).take(models.len()).map(of_model).sum()
-}
-
-/// Says when a check is worth its pass, from the solver's guess of how many times too large the gap is.
-#[derive(Clone)]
-struct Forecast {
-    /// Stays so until a check says otherwise.
-    is_due: bool,
-    last_guess: f64,
-    /// What it expected at the last epoch, and how far off it was at the last check.
-    expected: f64,
-    correction: f64,
-    epochs: usize,
-    /// The epoch at which it checks whatever the guess, since that may have gone wrong.
-    deadline: usize,
-}
-
-impl Default for Forecast {
-    fn default() -> Self {
-        Self {
-            is_due: false,
-            last_guess: 0.0,
-            expected: 0.0,
-            correction: 1.0,
-            epochs: 0,
-            deadline: usize::MAX,
-        }
-    }
-}
-
-impl Forecast {
-    fn update(&mut self, guess: f64) {
-        // A guess is made during an epoch, and so lags about half of one behind.
-        self.expected = guess * f64::min(guess / std::mem::replace(&mut self.last_guess, guess), 1.0).sqrt();
-        self.epochs += 1;
-        self.is_due |= self.expected * self.correction <= 1.0 || self.epochs >= self.deadline;
-    }
-
-    fn correct(&mut self, measured: f64) {
-        self.is_due = measured <= 1.0;
-        (self.correction, self.deadline) = (measured / self.expected, 2 * self.epochs);
-    }
 }

@@ -5,6 +5,7 @@ mod checked;
 mod diagnosis;
 mod driver;
 pub(crate) mod editing;
+mod forecast;
 mod log;
 mod measure;
 mod plan;
