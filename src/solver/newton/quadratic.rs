@@ -125,6 +125,8 @@ struct Block {
     factor: Option<Llt<f64>>,
     free: Vec<usize>,
     scales: Vec<f64>,
+    /// The share by which the Hessian's diagonal has been raised.
+    jitter: f64,
 }
 
 /// Weights of a block, the quadratic's gradient there, and how far the objective has fallen.
@@ -137,7 +139,7 @@ struct Position {
 
 impl Block {
     fn new(terms: Vec<Term>, variables: Vec<usize>, hessian: Mat<f64>) -> Self {
-        Self { variables, terms, hessian, factor: None, free: Vec::new(), scales: Vec::new() }
+        Self { variables, terms, hessian, factor: None, free: Vec::new(), scales: Vec::new(), jitter: 0.0 }
     }
 
     /// An active-set method. On a given support and signs the objective is a quadratic, whose minimum one solve
@@ -231,7 +233,12 @@ impl Block {
             .take_while(|&jitter| jitter < 1e4);
         self.factor = jitters.find_map(|jitter| {
             matrix.diagonal_mut().fill(1.0 + jitter);
-            matrix.llt(Side::Lower).ok()
+            let factor = matrix.llt(Side::Lower).ok()?;
+            // The gains must see it too, or a long step along a flat direction would gain by rounding alone.
+            let raise = 1.0 + (jitter - self.jitter).max(0.0);
+            self.hessian.diagonal_mut().column_vector_mut().iter_mut().for_each(|own| *own *= raise);
+            self.jitter = self.jitter.max(jitter);
+            Some(factor)
         });
         self.free = free;
     }
