@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from helpers import LAYOUTS, VALUE_LOSSES, assert_close, feed, objective, optimum, problem
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 from sklearn import datasets
+from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
@@ -339,6 +340,20 @@ def test_a_stream_keeps_the_weights_of_a_fit(layout, penalty):
     model = make("log_loss", penalty=penalty).fit(LAYOUTS[layout](X[:2900]), y[:2900])
     before = model.coef_
     assert feed(model, LAYOUTS[layout](X[2900:]), y[2900:], 10).coef_ == pytest.approx(before, rel=0.1)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile", "epsilon_insensitive"])
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+@pytest.mark.parametrize("origin", ["fit", "assigned"])
+def test_a_robust_stream_keeps_the_weights_that_it_starts_from(loss, penalty, origin):
+    X, y = awkward("scales", False)
+    model = fitted = SGDRegressor(loss, penalty=penalty, random_state=0).fit(X, y)
+    before = fitted.score(X, y)
+    if origin == "assigned":
+        model = clone(fitted)
+        model.coef_, model.intercept_ = fitted.coef_, fitted.intercept_
+    for rows in np.split(np.arange(30), [1, 10]):
+        assert model.partial_fit(X[rows], y[rows]).score(X, y) > before - 0.01
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])

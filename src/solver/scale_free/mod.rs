@@ -30,7 +30,7 @@ use super::{Epoch, Online, Report, Solver, Start};
 use crate::data::{Batch, Centres, Examples, Pass, Rows, Statistics};
 use crate::error::Result;
 use crate::kernel::{LANES, Plane, Span, state};
-use crate::model::Weights;
+use crate::model::{PanelWeights, Weights};
 use crate::params::Setup;
 use crate::problem::{Loss, PenaltyScale, Rescaling, Scales};
 
@@ -93,7 +93,7 @@ impl ScaleFree {
             nu: params.nu(),
         };
         if let Some((examples, rows)) = start.first_rows {
-            solver.meet(examples, rows)?;
+            solver.meet(examples, rows, start.weights)?;
         }
         if let Some(weights) = start.weights {
             solver.import(weights, &start);
@@ -102,14 +102,15 @@ impl ScaleFree {
     }
 
     /// Takes the centres, the first intercepts and the loss's curvature from the first row.
-    fn meet(&mut self, examples: Examples, rows: Rows) -> Result<()> {
+    fn meet(&mut self, examples: Examples, rows: Rows, given: Option<&Weights>) -> Result<()> {
         let (mut batch, &Rescaling { intercept, regression, .. }) = (Batch::default(), &self.rescaling);
         batch.stage(examples, rows, 1, Centres::default())?;
         if intercept && self.clock() == 0.0 {
             self.statistics.centre_on(&batch.block);
         }
         for bank in self.models.banks.iter_mut().filter(|_| self.nu == 0.0) {
-            let (y, loss) = (batch.target(0, bank.first_model()), bank.step.loss());
+            let model = bank.first_model();
+            let (y, loss) = (batch.target(0, model), bank.step.loss());
             let score = match loss {
                 _ if !(regression && intercept) => 0.0,
                 Loss::Tweedie { .. } => {
@@ -123,8 +124,22 @@ impl ScaleFree {
             };
             let scalars = &mut bank.panels[0].scalars;
             scalars.intercept = [score; LANES];
+            // With no error to go by, the first rows would be fitted exactly, whatever weights came before them.
+            let error = given.filter(|_| score == y && regression).map_or(0.0, |weights| {
+                let row = batch.block.row(0);
+                let of_model = |(panel, lane): (&PanelWeights, usize)| {
+                    let products = row
+                        .span
+                        .columns()
+                        .zip(row.values)
+                        .map(|(column, value)| panel.get(lane, column) * value);
+                    panel.intercepts[lane] + products.sum::<f64>()
+                };
+                let missed = weights.lanes().nth(model).map_or(0.0, |lane| of_model(lane) - y);
+                missed.abs() + 2.0 * loss.epsilon().unwrap_or(0.0)
+            });
             (scalars.curvature_sum[0], scalars.curvature_basis[0]) =
-                loss.curvature(y, loss.evaluate(y, score));
+                loss.curvature(y, loss.evaluate(y, score + error));
         }
         Ok(())
     }
