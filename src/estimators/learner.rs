@@ -329,7 +329,12 @@ impl Learner {
     pub fn explain(&self, warning: Warning) -> String {
         match (warning, self.gaps().iter().copied().reduce(f64::max)) {
             (Warning::NotConverged | Warning::Stalled, Some(gap)) => {
-                format!("{warning} The gap to the optimum may be as much as {gap:.2e} of it.")
+                // Two significant digits.
+                let decimals = f64::clamp(-gap.log10().floor() - 1.0, 0.0, 16.0) as usize;
+                format!(
+                    "{warning} The gap to the optimum may be as much as {:.decimals$}% of it.",
+                    100.0 * gap.min(1e10)
+                )
             }
             _ => warning.to_string(),
         }

@@ -13,6 +13,8 @@ const SPREADS_THAT_COUNT: f64 = 10.0;
 /// an optimum near zero is no reason to go on for ever.
 const CLASSIFIER_FLOOR: f64 = 0.1;
 const REGRESSOR_FLOOR: f64 = 0.01;
+/// For a label or a count that never occurs, whose loss tends to zero but never gets there.
+const LEAST_FLOOR: f64 = 1e-8;
 /// One-class weights whose square is below this share of every column's variance are as good as zero.
 const ONE_CLASS_FLOOR: f64 = 1e-6;
 
@@ -71,13 +73,15 @@ impl Baseline {
         let capped = |y| loss.value(y, intercept).min(cap);
         let evidence = |y| loss.curvature(y, loss.evaluate(y, intercept).capped(cap));
         let curvature = targets.mean_of(|y| evidence(y).0) / targets.mean_of(|y| evidence(y).1);
+        let floor = targets.mean_of(capped) * if regression { REGRESSOR_FLOOR } else { CLASSIFIER_FLOOR };
+        let has_no_units =
+            !regression || matches!(loss, Loss::Tweedie { .. }) && targets.mean_of(|y| y) == 0.0;
+        let floor = if has_no_units { floor.max(LEAST_FLOOR) } else { floor };
         Self {
             intercepts: vec![intercept],
             value: weight * targets.mean_of(|y| loss.value(y, intercept)),
             cap,
-            floor: weight
-                * targets.mean_of(capped)
-                * if regression { REGRESSOR_FLOOR } else { CLASSIFIER_FLOOR },
+            floor: weight * floor,
             spread,
             curvature: if curvature.is_normal() { curvature.clamp(1e-100, 1e100) } else { 1.0 },
         }

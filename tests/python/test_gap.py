@@ -12,6 +12,7 @@ from helpers import CLASS_LOSSES, VALUE_LOSSES, objective, optimum, problem, sig
 from schuss import SGDClassifier, SGDOneClassSVM, SGDRegressor
 from scipy.special import expit
 from sklearn import linear_model, metrics
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -173,6 +174,18 @@ def test_raw_word_counts_need_no_warning(loss, penalty):
     counts = sp.csr_array(rng.poisson(lengths * 20 / np.arange(1, 5001)) * 1.0)
     y = (counts @ rng.normal(size=5000) / lengths[:, 0] + 5 * rng.normal(size=800) > 0) * 1
     assert SGDClassifier(loss, penalty=penalty, random_state=0).fit(counts, y).gap_[0] <= 5e-3
+
+
+def test_softmax_with_positive_weights_and_l1():
+    X, y = load_wine(return_X_y=True)
+    model = SGDClassifier("log_loss", multi_class="multinomial", penalty="l1", positive=True).fit(X, y)
+    assert (model.score(X, y), model.coef_.min()) == (1, 0)
+
+
+def test_what_never_occurs_needs_no_warning():
+    X, y = problem()
+    assert not SGDClassifier("log_loss").fit(X, np.c_[y, 0 * y]).predict(X)[:, 1].any()
+    assert SGDRegressor("poisson").fit(X, 0 * y).predict(X).max() < 1e-9
 
 
 def test_a_fit_that_is_cut_short_states_its_gap():
