@@ -92,7 +92,8 @@ scoring : str or callable, default=None
     As in `GridSearchCV`: None is the estimator's own `score`.""",
     "chosen": """\
 alpha_ : float
-    The value with the best mean score, with which the model was refitted on all rows.
+    The value with the best mean score, with which the model was refitted on all rows. With the default
+    `alphas` it is in rescaled units, and so not a value to give as `alpha`.
 best_score_ : float
     That mean score.
 cv_results_ : dict of arrays
