@@ -118,8 +118,8 @@ def cluster():
     from distributed import Client, wait
 
     times, rng = [], da.random.default_rng(0)
-    X = rng.standard_normal((800_000, 200), chunks=(100_000, -1))
-    y = (X[:, :40] + 0.3 * X[:, 40:80]).argmax(axis=1)
+    X = rng.standard_normal((800_000, 100), chunks=(100_000, -1))
+    y = (X[:, :5] + 0.3 * X[:, 5:10]).argmax(axis=1)
     for workers in (1, 2):
         with Client(
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -127,4 +127,4 @@ def cluster():
             wait(data := client.persist([X, y]))
             model = schuss.SGDClassifier("log_loss", random_state=0, max_iter=8, tol=None)
             times.append(min(seconds(schuss.dask.fit, model, *data) for _ in range(2)))
-    yield Row("dense 800,000 × 200, 40 classes, 8 rounds", *times)
+    yield Row("dense 800,000 × 100, 5 classes, 8 rounds", *times)

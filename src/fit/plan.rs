@@ -3,7 +3,7 @@
 //! Nobody knows beforehand how many epochs some data needs. So they run until they have cost what Newton's
 //! method would, and it then takes over: at worst that takes twice as long as the better of the two.
 
-use crate::params::{CheckedParams, Schedule, Solver};
+use crate::params::{CheckedParams, Schedule, Solver, Task};
 use crate::problem::{Goal, Loss, Problem};
 use crate::solver::newton::Extent;
 
@@ -14,6 +14,7 @@ const MOST_SETTLED_COLUMNS: usize = 256;
 const NEWTON_ITERATIONS: [f64; 3] = [1.0, 5.0, 9.0];
 const NEWTON_PASSES: [usize; 3] = [2, 8, 20];
 const LEAST_EPOCHS: [f64; 3] = [8.0, 8.0, 16.0];
+const EPOCHS_TO_SETTLE: f64 = 20.0;
 const PRODUCTS_PER_ITERATION: f64 = 20.0;
 
 /// Rough nanoseconds: for a row, a dense entry, a sparse one, a product in a dense matrix, and in a sparse one.
@@ -22,6 +23,8 @@ const DENSE_ENTRY: f64 = 0.25;
 const SPARSE_ENTRY: f64 = 1.0;
 const DENSE_PRODUCT: f64 = 0.025;
 const SPARSE_PRODUCT: f64 = 0.7;
+/// A classifier's models share an epoch's visit to a row, which makes an entry this many times as cheap.
+const SHARED_VISIT: f64 = 4.0;
 
 pub struct Plan {
     pub goal: Goal,
@@ -53,8 +56,14 @@ impl Plan {
             mean_weight: problem.statistics.mean_weight(),
         };
 
-        let worth = epochs_worth(problem, extent) * NEWTON_ITERATIONS[kind];
-        let newton_is_best = settles_weights || worth < LEAST_EPOCHS[kind];
+        let shares_visits = params.task == Task::Classification
+            && problem.parts.last().is_some_and(|part| part.models.end > 1);
+        let worth = epochs_worth(problem, extent, shares_visits) * NEWTON_ITERATIONS[kind];
+        // Only Newton's method finds exact zeros.
+        let newton_is_best = match settles_weights {
+            true => has_zeros || worth < EPOCHS_TO_SETTLE,
+            false => worth < LEAST_EPOCHS[kind],
+        };
         let newton_may_run = params.learning_rate == Schedule::Auto
             && (params.solver == Solver::Sgd || params.tol.is_some())
             && params.max_iter >= NEWTON_PASSES[kind];
@@ -76,10 +85,11 @@ impl Plan {
 }
 
 /// The epochs that one Newton iteration costs.
-fn epochs_worth(problem: &Problem, extent: Extent) -> f64 {
+fn epochs_worth(problem: &Problem, extent: Extent, shares_visits: bool) -> f64 {
     let (statistics, order) = (&problem.statistics, extent.order() as f64);
     let entries = statistics.row_length();
-    let pass = ROW + entries * if statistics.is_dense() { DENSE_ENTRY } else { SPARSE_ENTRY };
+    let entry = if statistics.is_dense() { DENSE_ENTRY } else { SPARSE_ENTRY };
+    let pass = ROW + entries * entry / if shares_visits { SHARED_VISIT } else { 1.0 };
     let classes = if extent.coupled { problem.parts[0].models.len() as f64 } else { 1.0 };
     let gram = if extent.dense {
         classes * order * order * DENSE_PRODUCT
