@@ -233,4 +233,4 @@ def test_anything_gives_a_finite_model_or_a_value_error(kind, data, schedule, so
     except ValueError:
         assert not hasattr(model, "coef_")
     else:
-        assert not hasattr(model, "coef_") or np.isfinite(state(model)).all()
+        assert np.isfinite(state(model)).all()
