@@ -1,7 +1,4 @@
-"""Two Dask workers reach one model, although each block holds only one class.
-
-The objective is what the blocks see, so it starts low: alone, each finds its one class easy.
-"""
+"""Two Dask workers reach one model, although each block holds only one class."""
 
 import dask.array as da
 import matplotlib.pyplot as plt
