@@ -30,7 +30,7 @@ use super::{Epoch, Online, Report, Solver, Start};
 use crate::data::{Batch, Centres, Examples, Pass, Rows, Statistics};
 use crate::error::Result;
 use crate::kernel::{LANES, Plane, Span, state};
-use crate::model::{PanelWeights, Weights};
+use crate::model::Weights;
 use crate::params::Setup;
 use crate::problem::{Loss, PenaltyScale, Rescaling, Scales};
 
@@ -108,6 +108,11 @@ impl ScaleFree {
         if intercept && self.clock() == 0.0 {
             self.statistics.centre_on(&batch.block);
         }
+        let mut scores = vec![0.0; given.map_or(0, |weights| weights.shape.models) + LANES];
+        let given_scores = given
+            .filter(|_| regression)
+            .map(|weights| &*weights.score_block(&batch.block, &mut scores))
+            .unwrap_or_default();
         for bank in self.models.banks.iter_mut().filter(|_| self.nu == 0.0) {
             let model = bank.first_model();
             let (y, loss) = (batch.target(0, model), bank.step.loss());
@@ -125,19 +130,10 @@ impl ScaleFree {
             let scalars = &mut bank.panels[0].scalars;
             scalars.intercept = [score; LANES];
             // With no error to go by, the first rows would be fitted exactly, whatever weights came before them.
-            let error = given.filter(|_| score == y && regression).map_or(0.0, |weights| {
-                let row = batch.block.row(0);
-                let of_model = |(panel, lane): (&PanelWeights, usize)| {
-                    let products = row
-                        .span
-                        .columns()
-                        .zip(row.values)
-                        .map(|(column, value)| panel.get(lane, column) * value);
-                    panel.intercepts[lane] + products.sum::<f64>()
-                };
-                let missed = weights.lanes().nth(model).map_or(0.0, |lane| of_model(lane) - y);
-                missed.abs() + 2.0 * loss.epsilon().unwrap_or(0.0)
-            });
+            let error = match given_scores.get(model) {
+                Some(given) if score == y => (given - y).abs() + 2.0 * loss.epsilon().unwrap_or(0.0),
+                _ => 0.0,
+            };
             (scalars.curvature_sum[0], scalars.curvature_basis[0]) =
                 loss.curvature(y, loss.evaluate(y, score + error));
         }
