@@ -125,3 +125,5 @@ def test_merge_averages_by_rows():
     assert parts[0].t_ == 1001
     with pytest.raises(ValueError, match="classes"):
         schuss.merge([parts[0], SGDClassifier().fit(X, y + 1)])
+    with pytest.raises(ValueError, match="differ in their loss"):
+        schuss.merge([parts[0], SGDClassifier("log_loss").fit(X, y)])
