@@ -104,16 +104,18 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
             warmed = Some(weights);
         }
         let mut solver = solver::checked(setup, problem, warmed.as_ref())?;
-        let (mut forecast, mut has_bound) = (Forecast::new(problem, self.plan.goal), false);
+        let (mut forecast, mut has_bound) = (Forecast::new(problem, &self.plan), false);
         let mut bounds = vec![Standing::UNKNOWN; problem.parts.len()];
         loop {
-            solver.rest(&forecast.due_models());
+            solver.steer(forecast.needs());
             let (report, mut ending) = self.epoch(&mut *solver, generator)?;
             let of_part = |part: &Part| report.models[part.models.clone()].iter().copied().sum();
             let progress: Vec<Progress> = problem.parts.iter().map(of_part).collect();
             forecast.update(&progress);
             let is_lost = !progress.iter().all(|now| f64::is_finite(now.loss + now.penalty));
             let has_had_its_turn = self.log.record.epochs >= self.plan.epochs
+                && !(forecast.is_due_by(setup.params.max_iter)
+                    && solver.weights(setup.shape)?.most_nonzero() > self.plan.most_weights)
                 || self.plan.finishes_early_stop && self.log.has_plateaued();
             let hands_over = self.plan.may_finish && (is_lost || has_had_its_turn);
             if ending.is_none() && !hands_over && !forecast.is_due() && !is_lost {

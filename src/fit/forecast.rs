@@ -1,14 +1,16 @@
 //! Says when a check is worth its pass, from the stochastic solver's guess at each part's gap.
 
+use super::plan::Plan;
 use crate::problem::{Goal, Problem, Standing};
-use crate::solver::Progress;
+use crate::solver::{Need, Progress};
 
-/// The solver's own bound is given up on if, when its guess says done, it is this many times too large.
-const HOPELESS_BOUND: f64 = 30.0;
+/// How far above its trend a gap may be after one epoch.
+const BURST: f64 = 10.0;
 
 pub struct Forecast<'a> {
     problem: &'a Problem,
     goal: Goal,
+    hopeless_bound: f64,
     epochs: usize,
     parts: Vec<Outlook>,
 }
@@ -16,31 +18,45 @@ pub struct Forecast<'a> {
 /// Gaps are multiples of the one that is wanted.
 #[derive(Clone)]
 struct Outlook {
-    /// Stays so until a check says otherwise.
-    is_due: bool,
+    /// It never goes back, unless a check says so.
+    need: Need,
     last_guess: f64,
     /// What was expected at the last epoch, and how far off that was at the last check.
     expected: f64,
     correction: f64,
+    /// The weights' part of the gap, which needs no check; 0 if it is hopeless.
+    known: f64,
     /// The epoch at which it is due whatever the guess, since that may have gone wrong.
     deadline: usize,
 }
 
 impl<'a> Forecast<'a> {
-    pub fn new(problem: &'a Problem, goal: Goal) -> Self {
-        let outlook =
-            Outlook { is_due: false, last_guess: 0.0, expected: 0.0, correction: 1.0, deadline: usize::MAX };
-        Self { problem, goal, epochs: 0, parts: vec![outlook; problem.parts.len()] }
+    pub fn new(problem: &'a Problem, &Plan { goal, hopeless_bound, .. }: &Plan) -> Self {
+        let outlook = Outlook {
+            need: Need::Steps,
+            last_guess: 0.0,
+            expected: 0.0,
+            correction: 1.0,
+            known: 0.0,
+            deadline: usize::MAX,
+        };
+        Self { problem, goal, hopeless_bound, epochs: 0, parts: vec![outlook; problem.parts.len()] }
     }
 
     /// Whether every part looks done; straight after a check, whether every part is.
     pub fn is_due(&self) -> bool {
-        self.parts.iter().all(|outlook| outlook.is_due)
+        self.parts.iter().all(|outlook| outlook.need == Need::Rest)
     }
 
-    pub fn due_models(&self) -> Vec<bool> {
+    /// Whether every part may be done by this many `epochs`. Gaps fall about as their square, but in bursts.
+    pub fn is_due_by(&self, epochs: usize) -> bool {
+        let fall = BURST * (epochs as f64 / self.epochs as f64).powi(2);
+        self.parts.iter().all(|outlook| outlook.expected.max(outlook.known) <= fall)
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
         let parts = self.problem.parts.iter().zip(&self.parts);
-        parts.flat_map(|(part, outlook)| part.models.clone().map(|_| outlook.is_due)).collect()
+        parts.flat_map(|(part, outlook)| part.models.clone().map(|_| outlook.need)).collect()
     }
 
     /// Takes each part's progress in an epoch.
@@ -50,11 +66,18 @@ impl<'a> Forecast<'a> {
         for ((outlook, part), now) in parts.filter(|_| self.goal.tol > 0.0) {
             let value = now.loss + now.penalty;
             let size = if self.problem.is_one_class() { part.baseline.value } else { value };
-            let guess = now.guess / self.goal.wanted(part, Standing { value, size, gap: 0.0 });
+            let wanted = self.goal.wanted(part, Standing { value, size, gap: 0.0 });
+            let (guess, bound) = (now.guess / wanted, now.dual_residual / wanted);
             // A guess is made during an epoch, and so lags about half of one behind.
             let fall = guess / std::mem::replace(&mut outlook.last_guess, guess);
             outlook.expected = guess * fall.min(1.0).sqrt();
-            outlook.is_due |= outlook.expected * outlook.correction <= 1.0 || self.epochs >= outlook.deadline;
+            outlook.known = if bound <= self.hopeless_bound { bound } else { 0.0 };
+            let likely = outlook.expected * outlook.correction;
+            if likely.max(outlook.known) <= 1.0 || self.epochs >= outlook.deadline {
+                outlook.need = Need::Rest;
+            } else if likely <= 1.0 && outlook.need == Need::Steps {
+                outlook.need = Need::Bound;
+            }
         }
     }
 
@@ -62,8 +85,12 @@ impl<'a> Forecast<'a> {
     pub fn correct(&mut self, standings: &[Standing]) {
         for ((outlook, part), &standing) in self.parts.iter_mut().zip(&self.problem.parts).zip(standings) {
             let measured = standing.gap / self.goal.wanted(part, standing);
-            outlook.is_due = measured <= 1.0;
-            (outlook.correction, outlook.deadline) = (measured / outlook.expected, 2 * self.epochs);
+            outlook.deadline = 2 * self.epochs;
+            (outlook.need, outlook.correction) = match () {
+                () if measured <= 1.0 => (Need::Rest, 1.0),
+                () if outlook.known > 1.0 => (Need::Bound, 1.0),
+                () => (Need::Steps, measured / outlook.expected),
+            };
         }
     }
 
@@ -71,7 +98,7 @@ impl<'a> Forecast<'a> {
     pub fn is_hopeless(&self, progress: &[Progress], standings: &[Standing]) -> bool {
         self.problem.parts.iter().zip(progress).zip(standings).any(|((part, now), &standing)| {
             !self.goal.is_met(part, standing)
-                && now.dual_residual > HOPELESS_BOUND * self.goal.wanted(part, standing)
+                && now.dual_residual > self.hopeless_bound * self.goal.wanted(part, standing)
         })
     }
 }

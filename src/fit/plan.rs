@@ -10,6 +10,9 @@ use crate::solver::newton::Extent;
 /// Up to this many columns, and under L1, a smooth fit goes on until its weights are settled.
 const MOST_SETTLED_COLUMNS: usize = 256;
 
+/// [`Plan::hopeless_bound`] where Newton's steps are direct, and where they need conjugate gradients.
+const HOPELESS_BOUNDS: (f64, f64) = (30.0, 1e4);
+
 /// Typical counts, for least squares, another smooth loss, and one with a kink.
 const NEWTON_ITERATIONS: [f64; 3] = [1.0, 5.0, 9.0];
 const NEWTON_PASSES: [usize; 3] = [2, 8, 20];
@@ -34,6 +37,11 @@ pub struct Plan {
     pub may_finish: bool,
     /// Whether it is so cheap that it takes over when the validation score stops rising.
     pub finishes_early_stop: bool,
+    /// The epochs' own bound is given up on if, when their weights look done, it is this many times too large.
+    pub hopeless_bound: f64,
+    /// The most weights that a model may have if Newton's method is to be quick: conjugate gradients make slow
+    /// work of kinks, and under L1 only a working set avoids them.
+    pub most_weights: usize,
 }
 
 impl Plan {
@@ -80,6 +88,13 @@ impl Plan {
             epochs,
             may_finish: sharded || newton_may_run,
             finishes_early_stop: newton_may_run && newton_is_best,
+            hopeless_bound: if extent.is_whole { HOPELESS_BOUNDS.0 } else { HOPELESS_BOUNDS.1 },
+            most_weights: match kind {
+                _ if extent.is_whole => usize::MAX,
+                _ if has_zeros => extent.most,
+                2 => 0,
+                _ => usize::MAX,
+            },
         }
     }
 }

@@ -124,6 +124,14 @@ impl Weights {
         intercepts[model - grid.first] = intercept;
     }
 
+    /// The most weights that any one model has.
+    pub fn most_nonzero(&self) -> usize {
+        let count = |(panel, lane): (&PanelWeights, usize)| {
+            (0..self.shape.width).filter(|&column| panel.get(lane, column) != 0.0).count()
+        };
+        self.lanes().map(count).max().unwrap_or(0)
+    }
+
     /// Whether any model has a weight for `column`.
     pub fn uses(&self, column: usize) -> bool {
         self.lanes().any(|(panel, lane)| panel.get(lane, column) != 0.0)

@@ -35,8 +35,8 @@ use crate::problem::{Problem, Scales};
 pub trait Solver {
     fn epoch(&mut self, rows: &mut Epoch) -> Result<Report>;
 
-    /// Says which models need no steps for now. It may save the work.
-    fn rest(&mut self, _models: &[bool]) {}
+    /// Says what each model needs of the next epoch.
+    fn steer(&mut self, _needs: Vec<Need>) {}
 
     /// Writes the weights that it would return now: all, or the intercepts and those of `only` these columns.
     fn export(&self, only: Option<Span>, target: &mut Weights);
@@ -46,6 +46,15 @@ pub trait Solver {
         self.export(None, &mut weights);
         Ok(weights)
     }
+}
+
+/// What a model of a checked fit needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Steps,
+    /// Its weights look done, but its dual variables can't show that yet.
+    Bound,
+    Rest,
 }
 
 /// A solver that can learn from a stream. Its [`State`] is what a file keeps, and what a failed batch undoes.

@@ -166,14 +166,37 @@ def test_softmax_on_more_rows_than_a_spool_keeps_in_memory():
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
 
 
-@pytest.mark.parametrize("loss", ["hinge", "log_loss", "squared_hinge"])
-@pytest.mark.parametrize("penalty", ["l2", "l1"])
-def test_raw_word_counts_need_no_warning(loss, penalty):
+@pytest.fixture(scope="module")
+def documents():
+    """Word counts, with a few words that one document repeats thousands of times."""
     rng = np.random.default_rng(0)
-    lengths = rng.lognormal(0, 1, (800, 1))
-    counts = sp.csr_array(rng.poisson(lengths * 20 / np.arange(1, 5001)) * 1.0)
-    y = (counts @ rng.normal(size=5000) / lengths[:, 0] + 5 * rng.normal(size=800) > 0) * 1
-    assert SGDClassifier(loss, penalty=penalty, random_state=0).fit(counts, y).gap_[0] <= 5e-3
+    ends = np.r_[0, np.ceil(rng.lognormal(4, 1, 6000)).astype(int).cumsum()]
+    words = (30_000 ** rng.random(ends[-1])).astype(np.int32) - 1
+    counts = sp.csr_matrix((rng.geometric(0.7, ends[-1]) * 1.0, words, ends))
+    counts.sum_duplicates()
+    scores = counts @ rng.normal(size=counts.shape[1]) / np.sqrt(np.diff(ends))
+    counts.data[rng.integers(counts.nnz, size=20)] = 5000
+    return counts, (scores + 2 * rng.normal(size=6000) > np.median(scores)) * 1
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss", "squared_hinge"])
+@pytest.mark.parametrize("penalty", ["l2", "elasticnet", "l1"])
+def test_raw_word_counts_need_no_warning(documents, loss, penalty):
+    assert SGDClassifier(loss, penalty=penalty, random_state=0).fit(*documents).gap_[0] <= 5e-3
+
+
+@pytest.mark.parametrize("passes", [10, 30, 1000])
+def test_the_l1_threshold_bounds_the_gap_of_a_wide_model(documents, passes):
+    settings = {"penalty": "l1", "alpha": 5e-4, "fit_intercept": False, "learning_rate": "scale_free"}
+    with warnings.catch_warnings(action="ignore"):
+        model = SGDClassifier("log_loss", max_iter=passes, random_state=0, **settings).fit(*documents)
+    exact = linear_model.LogisticRegression(
+        C=1 / 3, l1_ratio=1, solver="liblinear", fit_intercept=False, tol=1e-7, random_state=0
+    ).fit(*documents)
+    best = objective(model, *documents, at=(exact.coef_[0], 0.0))
+    assert objective(model, *documents) / best - 1 <= model.gap_[0]
+    if model.n_iter_ < passes:
+        assert ((model.coef_ == 0) != (exact.coef_ == 0)).sum() <= 0.03 * np.count_nonzero(exact.coef_)
 
 
 def test_softmax_with_positive_weights_and_l1():

@@ -1,0 +1,149 @@
+//! The springs that hold the weights near their proximal centres.
+
+use super::step::{DualStep, Planes, Scalars};
+use crate::error::Result;
+use crate::kernel::{Cursor, Grid, Kernel, Plane, Span, with_kernel};
+use crate::model::Weights;
+use crate::problem::{Part, Problem};
+use crate::solver::implicit::{FLOOR, Metric, effective_columns, resistance};
+use crate::solver::one_vs_all::Bank;
+use crate::solver::step::Panel;
+
+/// `ρ` starts at this share of the geometric mean of its two extremes: the largest steps that the rows allow,
+/// and steps so small that an epoch makes one.
+const FIRST_STIFFNESS: f64 = 0.3;
+/// The intercept's share of `ρ`. It has no ridge to help it along, and rare classes need it to move far.
+const INTERCEPT_STIFFNESS: f64 = 0.1;
+/// A column lags if its squared residual is this many times the mean. Its `g` is then multiplied by the first
+/// factor, and otherwise by the second, up to 1.
+const LAGGING: f64 = 30.0;
+const LOOSENING_AND_TIGHTENING: (f64, f64) = (0.7, 1.05);
+
+impl<'a> DualStep<'a> {
+    pub fn new(problem: &'a Problem, part: &'a Part) -> Result<Self> {
+        let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
+        let mut metric = Metric::new(statistics.width(), objective, problem.positive)?;
+        let mut tautness = Plane::by_column(statistics.width())?;
+        for column in statistics.span().columns() {
+            (metric.units[column], tautness[column]) = (problem.units[column], 1.0);
+        }
+        metric.threshold = rows * objective.l1;
+        // The fewer columns the ridge leaves to the springs, the looser those can be, which leaves fewer still.
+        let mut stiffness = part.baseline.curvature * rows;
+        for _ in 0..3 {
+            let held = effective_columns(statistics, objective, &problem.units, stiffness / rows);
+            stiffness = FIRST_STIFFNESS * part.baseline.curvature * (held.min(rows) * rows).sqrt();
+        }
+        let springs = Plane::by_column(statistics.width())?;
+        let mut step = Self {
+            problem,
+            part,
+            metric,
+            stiffness,
+            next_stiffness: stiffness,
+            tautness,
+            springs,
+            sprung: Vec::new(),
+            leverage: 0.0,
+        };
+        step.set_stiffness();
+        Ok(step)
+    }
+
+    /// `n·α₂`.
+    pub fn ridge(&self, column: usize) -> f64 {
+        self.problem.rows() * self.part.objective.l2 * self.problem.units[column].powi(2)
+    }
+
+    fn spring(&self, stiffness: f64, column: usize) -> f64 {
+        let wanted = stiffness
+            * self.tautness[column]
+            * resistance(&self.problem.statistics, &self.part.objective, column);
+        (wanted.clamp(FLOOR, FLOOR.recip()) - self.ridge(column)).max(0.0)
+    }
+
+    fn set_stiffness(&mut self) {
+        let statistics = &*self.problem.statistics;
+        (self.stiffness, self.leverage) = (self.next_stiffness, 0.0);
+        self.sprung.clear();
+        for column in statistics.span().columns() {
+            let (spring, ridge) = (self.spring(self.stiffness, column), self.ridge(column));
+            (self.springs[column], self.metric.rates[column]) = (spring, (spring + ridge).recip());
+            if spring > 0.0 {
+                self.sprung.push(column as u32);
+            } else {
+                self.leverage += statistics.offset(column).powi(2) / ridge;
+            }
+        }
+        self.metric.intercept_rate = f64::from(self.problem.fit_intercept)
+            / (self.stiffness * statistics.mean_weight() * INTERCEPT_STIFFNESS).max(FLOOR);
+    }
+
+    /// Takes the squared residual of each column that has a spring.
+    pub fn loosen_laggards(&mut self, squares: &[f64]) {
+        let moving = squares.iter().filter(|&&square| square > 0.0).count();
+        let (most, (loosening, tightening)) =
+            (LAGGING * squares.iter().sum::<f64>() / moving as f64, LOOSENING_AND_TIGHTENING);
+        for (&column, &square) in self.sprung.iter().zip(squares) {
+            let tautness = &mut self.tautness[column as usize];
+            *tautness =
+                f64::clamp(*tautness * if square > most { loosening } else { tightening }, f64::EPSILON, 1.0);
+        }
+    }
+
+    /// The columns that have a spring, or all where that is as quick.
+    fn span(&self) -> Span<'_> {
+        let all = self.problem.statistics.span();
+        if all.is_sparse() { Span::listed(all.width, &self.sprung) } else { all }
+    }
+
+    pub fn panel(&self, grid: Grid, start: Option<&Weights>) -> Result<Panel<Self>> {
+        let problem = self.problem;
+        let mut planes = Planes { z: Plane::zeros(grid)?, centres: Plane::zeros(grid)?, moved: Vec::new() };
+        let given = start.map(|weights| weights.panel(grid.first));
+        for column in
+            problem.statistics.span().columns().filter(|_| given.is_some() || problem.is_one_class())
+        {
+            for lane in 0..grid.models {
+                let (cell, of_ridge) = (grid.cell(lane, column), problem.ridge_centre(column));
+                planes.centres[cell] =
+                    self.springs[column] * given.map_or(of_ridge, |given| given.get(lane, column));
+                planes.z[cell] = planes.centres[cell] + self.ridge(column) * of_ridge;
+            }
+        }
+        let intercept = problem
+            .first_intercepts(grid, given.map(|given| given.scores_at(problem.statistics.centres(), 1.0)));
+        Ok(Panel::new(grid, planes, Scalars { intercept, intercept_centre: intercept, ..Scalars::default() }))
+    }
+}
+
+impl Bank<DualStep<'_>> {
+    /// Moves the proximal centres to the weights, and puts the next stiffness in force.
+    pub fn move_centres(&mut self) {
+        let Self { step, panels } = self;
+        let (all, changes) = (step.problem.statistics.span(), step.next_stiffness != step.stiffness);
+        let is_sprung =
+            |&column: &usize| step.springs[column] + step.spring(step.next_stiffness, column) > 0.0;
+        let growing = (all.is_sparse() && step.next_stiffness > step.stiffness)
+            .then(|| all.columns().filter(is_sprung).map(|column| column as u32).collect::<Vec<_>>());
+        let span = growing.as_ref().map_or(step.span(), |columns| Span::listed(all.width, columns));
+        let springs = span.tabulate(|column| {
+            if changes { step.spring(step.next_stiffness, column) } else { step.springs[column] }
+        });
+        for Panel { grid, planes: Planes { z, centres, .. }, scalars, .. } in panels {
+            with_kernel!(model: grid.layout, span.is_sparse(), kernel => kernel.update(span, grid.mask(), #[inline(always)] |at| {
+                let centre = step.metric.weight(at, z) * at.entry(&springs);
+                let of_rows = at.cell(z) - at.cell(centres);
+                at.set(z, of_rows + centre);
+                at.set(centres, centre);
+            }));
+            for (intercept, centre) in scalars.intercept.iter_mut().zip(&mut scalars.intercept_centre) {
+                let moved = *intercept - std::mem::replace(centre, *intercept);
+                *intercept += moved * (step.stiffness / step.next_stiffness);
+            }
+        }
+        if changes {
+            step.set_stiffness();
+        }
+    }
+}
