@@ -1,0 +1,133 @@
+//! What a stream knows of its columns. All its models share it.
+
+use crate::data::{Batch, Statistics};
+use crate::error::Result;
+use crate::kernel::{Buffer, Cursor, Kernel, Plane, Real, fold, state, with_kernel};
+use crate::params::Setup;
+use crate::problem::{PenaltyScale, Rescaling};
+use crate::solver::implicit::FLOOR;
+
+/// In the statistics a row counts as this power of its number, so that they follow the data.
+const RECENCY: i32 = 3;
+/// Nothing tells that a value in the first rows is wild, so until here each round goes by its own rows alone.
+const UNTRUSTED_ROWS: f64 = 8.0;
+/// A column whose size grows by more than this at once has changed its scale.
+const LARGEST_GROWTH: f64 = 4.0;
+
+pub struct Columns {
+    pub statistics: Statistics,
+    /// The rows so far, with those that the starting weights stand for; and those that the statistics know.
+    pub clock: f64,
+    pub age: f64,
+    /// The recent mean of the number of values that aren't zero in a row, with one for the intercept.
+    pub row_length: f64,
+    /// `σ²`, the mean square of a column where it isn't zero, and the clock, both as of the last row that stored it.
+    pub sizes: Plane,
+    pub last_visits: Plane,
+    /// `u`.
+    pub units: Plane,
+    /// For one-class, the mean row. Otherwise empty.
+    pub ridge_centres: Plane,
+    pub latest: Entries,
+    penalty_scale: PenaltyScale,
+    /// Whether a few huge values may be left out of the statistics. One-class needs the true mean row.
+    wary: bool,
+}
+
+state!(Columns { statistics, clock, age, row_length, sizes, last_visits, units, ridge_centres });
+
+/// For each entry of the latest row.
+#[derive(Default)]
+pub struct Entries {
+    /// The visits that it counts as, and the rows since the last one.
+    pub visits: Buffer,
+    pub gaps: Buffer,
+    /// 1, or the factor that suits a weight to the new scale of its column.
+    pub rescalings: Buffer,
+    pub has_rescalings: bool,
+}
+
+impl Columns {
+    /// Goes on from the `known` statistics, after `clock` rows.
+    pub fn new(setup: &Setup, known: Option<&Statistics>, clock: f64) -> Result<Self> {
+        let (params, width) = (&setup.params, setup.shape.width);
+        let (plane, is_one_class) = (|| Plane::by_column(width), params.nu() > 0.0);
+        let mut columns = Self {
+            statistics: known.map_or_else(|| Statistics::empty(width), Statistics::try_clone)?,
+            clock,
+            age: known.map_or(0.0, |known| known.moments.rows),
+            row_length: 0.0,
+            sizes: plane()?,
+            last_visits: plane()?,
+            units: plane()?,
+            ridge_centres: Plane::zeros_if(is_one_class, plane()?.grid)?,
+            latest: Entries::default(),
+            penalty_scale: params.penalty_scale.clone(),
+            wary: !is_one_class && setup.loss().flattens_out(),
+        };
+        if let PenaltyScale::Given(units) = &params.penalty_scale {
+            columns.units[..width].copy_from_slice(units);
+        }
+        if !params.fit_intercept {
+            columns.statistics.recentre(false);
+        }
+        Ok(columns)
+    }
+
+    /// Takes in a row, and fills [`Self::latest`]. Means over recent rows move by the share `rate`.
+    pub fn observe(&mut self, batch: &Batch, position: usize, rate: f64) {
+        let Self { statistics, sizes, last_visits, units, latest, .. } = self;
+        let (row, centres) = (batch.block.row(position), statistics.centring.centres());
+        statistics.moments.observe(batch, position..position + 1, centres, self.wary);
+        let (moments, share) = (&statistics.moments, batch.weights[position] / statistics.mean_weight());
+        let first_unit = f64::from(!matches!(self.penalty_scale, PenaltyScale::Given(_)));
+        let [length, rescaled] = with_kernel!(columns: row.span.is_sparse(), kernel => {
+            let length = fold!(kernel, row.span, 1, |at, length| {
+                let (value, old, unit) = (at.entry(row.values), at.cell(sizes), at.cell(units));
+                let size = (at.cell(&moments.sums_of_squares) / at.cell(&moments.presence).max(FLOOR)).min(FLOOR.recip());
+                let inverse = size.max(FLOOR).recip();
+                let is_set = value.splat(1.0).when((value + at.column(centres.values)).differs(0.0), 0.0);
+                at.set(sizes, size);
+                at.set(units, unit.when(unit.differs(0.0), first_unit));
+                at.set_entry(&mut latest.visits, (is_set * share).when(size.differs(0.0), 0.0));
+                at.set_entry(&mut latest.gaps, -at.cell(last_visits) + self.clock);
+                at.set(last_visits, value.splat(self.clock));
+                at.set_entry(&mut latest.rescalings, (old * LARGEST_GROWTH * inverse).min(1.0).when(old.differs(0.0), 1.0));
+                length + is_set
+            });
+            [length, fold!(kernel, row.span, 1, |at, sum| sum - at.entry(&latest.rescalings) + 1.0)]
+        });
+        latest.has_rescalings = rescaled > 0.0;
+        self.row_length += rate * (length + 1.0 - self.row_length);
+    }
+
+    /// Makes the rows so far count for less, now that so many `rows` have joined them.
+    pub fn fade(&mut self, rows: f64) {
+        if self.wary && self.clock <= UNTRUSTED_ROWS {
+            return self.statistics.forget();
+        }
+        self.statistics.fade((1.0 - rows / self.age).max(0.5).powi(RECENCY));
+    }
+
+    /// Brings the centres and the units up to date. Returns how far the centres have moved, as [`Statistics::recentre`] does.
+    pub fn refresh(&mut self, rescaling: &Rescaling) -> Vec<f64> {
+        let shifts = self.statistics.recentre(rescaling.intercept);
+        let units = rescaling.column_units(&self.penalty_scale, &self.statistics);
+        for (column, unit) in self.statistics.span().columns().zip(units) {
+            self.units[column] = unit;
+            self.ridge_centres
+                .get_mut(column)
+                .into_iter()
+                .for_each(|centre| *centre = self.statistics.mean(column));
+        }
+        shifts
+    }
+}
+
+impl Entries {
+    pub fn make_room(&mut self, entries: usize) -> Result<()> {
+        [&mut self.visits, &mut self.gaps, &mut self.rescalings]
+            .into_iter()
+            .try_for_each(|all| all.make_room(entries))
+    }
+}
