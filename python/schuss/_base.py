@@ -53,8 +53,8 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from an earlier release lacks the parameters that have been added since.
-        added = {"penalty_scale": "auto"} if "penalty_scale" in self._parameter_names else {}
-        super().__setstate__(added | state)
+        added = {"penalty_scale": "auto", "half_life": None}
+        super().__setstate__({name: added[name] for name in self._parameter_names if name in added} | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

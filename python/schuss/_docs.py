@@ -68,7 +68,7 @@ random_state : int or RandomState, default=None
     The seed of that order.
 learning_rate : str, default="auto"
     "scale_free" takes stochastic steps that need neither scaling nor tuning. "auto" is the same,
-    except that `fit` turns to Newton's method where that is quicker; if `eta0`, `power_t` or
+    except that it turns to Newton's method where that is better; if `eta0`, `power_t` or
     `average` is set, it is scikit-learn's default instead. The others are "constant", "optimal",
     "invscaling", "adaptive", "pa1", "pa2", "adagrad" and "ftrl".
 eta0 : float, default=None
@@ -82,6 +82,14 @@ verbose : int, default=0
     Whether `fit` shows a progress bar.
 warm_start : bool, default=False
     Whether `fit` starts from the current weights.""",
+    "half_life": """\
+half_life : float, default=None
+    In `partial_fit`, the rows after which a row counts half as much. None forgets only when the
+    data drifts, and then as fast as it must. For the default schedule only.""",
+    "progressive": """\
+progressive_loss_ : float
+    The mean loss of the rows given to `partial_fit`, each just before it was learned from, summed
+    over the linear models. NaN before any, and under a named schedule.""",
     "grid": """\
 alphas : array-like of float, default=None
     The values of `alpha` to try. None is 0.1, 0.01 and so on to 1e-06, on rescaled data as for

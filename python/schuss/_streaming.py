@@ -15,16 +15,21 @@ from sklearn.callback import with_callbacks
 from schuss._base import BaseSGD
 from schuss._core import Learner, Spool
 from schuss._docs import shared
-from schuss._fitted import Fitted
+from schuss._fitted import Fitted, learned
 from schuss._inputs import as_rows, as_weights, feature_names, is_sparse
 from schuss._progress import observe
-from schuss._targets import Classes, Targets, as_target, find_classes, of_kind
+from schuss._targets import Classes, Novelty, Targets, as_target, find_classes, of_kind
 from schuss._types import Array, Floats, Input
 from schuss.svmlight import SvmlightFile
 
 
 class BaseStreamingSGD(BaseSGD):
     """A linear model that can also be trained a batch at a time."""
+
+    @learned
+    def progressive_loss_(self, fitted: Fitted) -> float:
+        """The mean loss of the rows of `partial_fit`, each just before it was learned from."""
+        return float(next(iter(fitted.core.numbers("progressive_loss")), np.nan))
 
     @shared
     @with_callbacks  # type: ignore[untyped-decorator]
@@ -49,8 +54,8 @@ class BaseStreamingSGD(BaseSGD):
         {self}
         """
         previous = self._warm_model()
-        unknown = Classes(np.arange(2), growing=True)
-        with closing(Spool(self._params(unknown), cache_dir or tempfile.gettempdir())) as spool:
+        # The targets aren't known yet, and the spool has no use for them.
+        with closing(Spool(self._params(Novelty()), cache_dir or tempfile.gettempdir())) as spool:
             first, labels = None, None
             if isinstance(source, SvmlightFile):
                 spool.read(source._open())
@@ -119,16 +124,18 @@ class BaseStreamingSGD(BaseSGD):
                 return self._first_batch(X, y, sample_weight, targets)
             fitted = self._model()
         rows = self._rows_for(fitted, X, allow_empty=True)
-        if fitted.settings != self._settings():
-            self._send_params(fitted)
         weights = None if sample_weight is None else as_weights(sample_weight, rows.shape[0])
+        encoded: Any
         if isinstance(fitted.targets, Classes) and fitted.targets.growing:
             encoded = fitted.targets.encode_known(y)
             if encoded is None:
                 return self._add_classes(fitted, fitted.targets, rows, y, weights)
+        else:
+            encoded = fitted.targets.encode(y)
+        if fitted.settings == self._settings():
             fitted.core.partial_fit((rows, encoded, weights))
         else:
-            fitted.core.partial_fit((rows, fitted.targets.encode(y), weights))
+            self._train_with_new_params(fitted, (rows, encoded, weights))
         return self
 
     def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:
@@ -148,19 +155,17 @@ class BaseStreamingSGD(BaseSGD):
         targets = known.including(y)
         core = old.core.with_classes(targets.encode(known.classes).tolist(), len(targets.classes))
         fitted = Fitted(core, targets, old.feature_names, old.single, old.sparse)
-        self._send_params(fitted)
-        core.partial_fit((rows, targets.encode(y), weights))
+        self._train_with_new_params(fitted, (rows, targets.encode(y), weights))
         if core.steps > old.core.steps:
             self._adopt(fitted)
         return self
 
-    def _send_params(self, fitted: Fitted) -> None:
-        """Put the current parameters in force. Only a new integer seed restarts the order of the rows."""
+    def _train_with_new_params(self, fitted: Fitted, data: tuple[Any, Any, Floats | None]) -> None:
+        """Put the current parameters in force with a batch. Only a new integer seed restarts the order of the rows."""
         old = json.loads(fitted.core.params)
         seed = self.random_state if isinstance(self.random_state, Integral) else old["random_state"]
-        fitted.core.set_params(
-            self._params(fitted.targets, random_state=seed, default_alpha=old["default_alpha"])
-        )
+        params = self._params(fitted.targets, random_state=seed, default_alpha=old["default_alpha"])
+        fitted.core.partial_fit_with(params, data)
         fitted.settings = self._settings()
 
 

@@ -147,7 +147,9 @@ class Classes:
         """Return the weight of each class."""
         strangers = [label for label in class_weight if label not in self._codes]
         missing = [label for label in self.listed if label not in class_weight]
-        if strangers and missing and not self.growing:
+        # A class that is yet to come is text if the others are, and otherwise not.
+        may_come = all(isinstance(label, str) == isinstance(self.listed[0], str) for label in strangers)
+        if strangers and missing and not (self.growing and may_come):
             raise ValueError(
                 f"The classes, {missing}, are not in class_weight, while its keys {strangers} "
                 "are not classes: key it by the labels of y."

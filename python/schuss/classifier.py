@@ -129,6 +129,7 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
     {training}
     {patience}
     {running}
+    {half_life}
 
     Attributes
     ----------
@@ -137,6 +138,7 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
     intercept_ : ndarray
         The intercept of each linear model: one for two classes, and otherwise one for each class.
     {attributes}
+    {progressive}
 
     Examples
     --------
@@ -175,6 +177,7 @@ class SGDClassifier(BaseClassifier, BaseStreamingSGD):
         positive: bool = False,
         solver: str = "sgd",
         penalty_scale: Input = "auto",
+        half_life: float | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -28,12 +28,14 @@ class SGDOneClassSVM(OutlierMixin, BaseStreamingSGD):
         The share of the training weight that is flagged, above 0 and at most 1.
     {training}
     {running}
+    {half_life}
 
     Attributes
     ----------
     offset_ : ndarray of shape (1,)
         Rows whose `score_samples` is below this are outliers.
     {attributes}
+    {progressive}
 
     Examples
     --------
@@ -60,6 +62,8 @@ class SGDOneClassSVM(OutlierMixin, BaseStreamingSGD):
         power_t: float | None = None,
         warm_start: bool = False,
         average: bool | int = False,
+        *,
+        half_life: float | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -68,12 +68,14 @@ class SGDRegressor(BaseRegressor, BaseStreamingSGD):
     {training}
     {patience}
     {running}
+    {half_life}
 
     Attributes
     ----------
     intercept_ : ndarray of shape (n_outputs,)
         The intercept of each output.
     {attributes}
+    {progressive}
 
     Examples
     --------
@@ -111,6 +113,7 @@ class SGDRegressor(BaseRegressor, BaseStreamingSGD):
         positive: bool = False,
         solver: str = "sgd",
         penalty_scale: Input = "auto",
+        half_life: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())

@@ -1,5 +1,7 @@
 //! Running statistics of the columns: a centre for each, and the weighted moments about it.
 
+use std::ops::Range;
+
 use super::{Batch, Block, Centres};
 use crate::error::Result;
 use crate::kernel::{Cursor, Kernel, Plane, Real, Span, state, with_kernel};
@@ -81,12 +83,13 @@ impl Moments {
     }
 
     /// Adds rows that were staged with `centres`. If `wary`, a value far beyond its column's others counts as less.
-    pub fn observe(&mut self, batch: &Batch, centres: Centres, wary: bool) {
+    pub fn observe(&mut self, batch: &Batch, positions: Range<usize>, centres: Centres, wary: bool) {
         let (block, centred) = (&batch.block, !centres.columns.is_empty());
         let (sums, squares, presence) = (&mut *self.sums, &mut *self.sums_of_squares, &mut *self.presence);
         with_kernel!(columns: block.is_sparse(), kernel => {
-            for (position, &weight) in batch.weights[..block.len()].iter().enumerate() {
-                let row = block.row(position);
+            for position in positions.clone() {
+                let (row, weight) = (block.row(position), batch.weights[position]);
+                self.entries += row.values.len() as f64;
                 block.fetch_ahead(position);
                 for &column in row.span.listed.unwrap_or_default() {
                     if presence[column as usize] == 0.0 {
@@ -99,21 +102,19 @@ impl Moments {
                 kernel.update(row.span, 1, #[inline(always)] |at| {
                     let mut value = at.entry(row.values);
                     let raw = if centred { value + at.column(centres.values) } else { value };
-                    at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
                     if wary {
-                        let seen = if block.is_sparse() { at.cell(presence) } else { value.splat(self.total_weight) };
-                        let share = (seen.recip() * LARGEST_SURPRISE.powi(2)).max(LARGEST_SHARE / weight);
+                        let share = (at.cell(presence).recip() * LARGEST_SURPRISE.powi(2)).max(LARGEST_SHARE / weight);
                         let limit = (at.cell(squares) * share).sqrt();
                         value = value.clamp(-limit, limit).when(at.cell(squares).differs(0.0), value);
                     }
+                    at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
                     at.add(sums, weight, value);
                     at.add(squares, weight, value * value);
                 });
             }
         });
-        self.rows += block.len() as f64;
-        self.entries += block.stored() as f64;
-        self.dense_rows += if block.is_sparse() { 0.0 } else { block.len() as f64 };
+        self.rows += positions.len() as f64;
+        self.dense_rows += if block.is_sparse() { 0.0 } else { positions.len() as f64 };
     }
 
     /// Puts the seen columns in order, so that passes over them run through memory.
@@ -190,7 +191,7 @@ impl Statistics {
 
     /// The mean number of values that a row stores; at least 1.
     pub fn row_length(&self) -> f64 {
-        (self.moments.entries / self.moments.rows.max(1.0)).floor().max(1.0)
+        (self.moments.entries / self.moments.rows.max(1.0) + 1e-9).floor().max(1.0)
     }
 
     pub fn mean_weight(&self) -> f64 {
@@ -284,6 +285,37 @@ impl Statistics {
         }
         self.list_centred();
         shifts
+    }
+
+    /// Makes the rows so far count as a `share` of what they did.
+    pub fn fade(&mut self, share: f64) {
+        let (dense, width) = (self.is_dense(), self.width());
+        let Moments {
+            rows,
+            entries,
+            total_weight,
+            squared_weight,
+            sums,
+            sums_of_squares,
+            presence,
+            seen,
+            ..
+        } = &mut self.moments;
+        [rows, entries, total_weight, squared_weight].into_iter().for_each(|sum| *sum *= share);
+        for column in if dense { Span::all(width) } else { Span::listed(width, seen) }.columns() {
+            (sums[column], sums_of_squares[column]) = (sums[column] * share, sums_of_squares[column] * share);
+            // A column that has been seen stays so.
+            presence[column] = f64::max(presence[column] * share, presence[column].min(f64::MIN_POSITIVE));
+        }
+    }
+
+    /// Keeps only the centres, and the mean weight until another row comes.
+    pub fn forget(&mut self) {
+        self.fade(f64::EPSILON.powi(10));
+        let columns: Vec<usize> = self.span().columns().collect();
+        columns.into_iter().for_each(|column| {
+            (self.moments.sums[column], self.moments.sums_of_squares[column]) = (0.0, 0.0)
+        });
     }
 
     fn list_centred(&mut self) {

@@ -191,7 +191,19 @@ impl Learner {
 
     /// Changes the parameters for the batches to come. The weights stay as they are.
     pub fn set_params(&mut self, params: &Params) -> Result<()> {
-        editing::set_params(&mut self.0, params)
+        editing::under_params(&mut self.0, params, |_| Ok(()))
+    }
+
+    /// [`Self::set_params`] and then [`Self::partial_fit`]; or neither, if one of them fails.
+    pub fn partial_fit_with(
+        &mut self,
+        params: &Params,
+        data: &Dataset,
+        monitor: &mut dyn Monitor,
+    ) -> Result<()> {
+        editing::under_params(&mut self.0, params, |training| {
+            fit::partial_fit(training, data, &mut |rows| Monitor::rows_done(monitor, rows))
+        })
     }
 
     /// The first of `learners`, with their mean weights, as in a round of federated averaging. Without
@@ -295,6 +307,13 @@ impl Learner {
     /// Empty unless its weights are those of a [`Self::fit`] under the default schedule.
     pub fn gaps(&self) -> &[f64] {
         &self.0.record.gaps
+    }
+
+    /// The mean loss that the rows of [`Self::partial_fit`] had just before they were learned from, summed over the
+    /// linear models. `None` before any, and under a named schedule.
+    pub fn progressive_loss(&self) -> Option<f64> {
+        let (loss, weight) = self.0.record.progressive;
+        (weight > 0.0).then(|| loss / weight)
     }
 
     /// The unit in which each column's weight was penalized.

@@ -149,7 +149,13 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
     fn warm_up(&mut self, start: &Weights, generator: &mut Generator) -> Result<(Weights, Option<Ending>)> {
         let (setup, statistics) = (self.log.setup, Some(&*self.problem.statistics));
         let targets: Vec<f64> = self.problem.parts.iter().map(|part| part.objective.target_scale).collect();
-        let start = Start { weights: Some(start), statistics, target_scales: &targets, ..Start::default() };
+        let start = Start {
+            weights: Some(start),
+            trained: true,
+            statistics,
+            target_scales: &targets,
+            ..Start::default()
+        };
         let mut solver = online(setup, self.rows.source()?, start)?;
         let ending = self.epoch(&mut *solver, generator)?.1;
         Ok((solver.weights(setup.shape)?, ending))
@@ -303,16 +309,8 @@ fn bounded(standings: Vec<Standing>, others: &[Standing]) -> Vec<Standing> {
 
 fn penalty(problem: &Problem, Part { models, objective, .. }: &Part, weights: &Weights) -> f64 {
     let of_model = |(panel, lane): (&PanelWeights, usize)| {
-        let size = |column| {
-            f64::abs((panel.get(lane, column) - problem.ridge_centre(column)) * problem.units[column])
-        };
-        problem
-            .statistics
-            .span()
-            .columns()
-            .map(size)
-            .map(|size| size * (objective.l1 + 0.5 * objective.l2 * size))
-            .sum::<f64>()
+        let size = |column| (panel.get(lane, column) - problem.ridge_centre(column)) * problem.units[column];
+        problem.statistics.span().columns().map(|column| objective.cost(size(column))).sum::<f64>()
     };
     weights.lanes().skip(models.start).take(models.len()).map(of_model).sum()
 }

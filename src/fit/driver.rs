@@ -89,7 +89,7 @@ fn unchecked(
 pub fn online(setup: &Setup, source: &mut dyn Source, start: Start) -> Result<Box<dyn Online>> {
     let mut solver = None;
     source.sample(1, &mut |chunk| {
-        let start = Start { first_rows: Some((chunk.examples, chunk.rows)), ..start };
+        let start = Start { first_rows: Some((chunk.examples, chunk.rows)), steps_only: true, ..start };
         solver::online(setup, start).map(|new| solver = Some(new))
     })?;
     solver.ok_or(Error::NoWeight)

@@ -24,7 +24,9 @@ fn successor(old: &Training, setup: Setup, weights: Arc<Weights>, origin: Origin
     let mut scales = if setup.params.is_scale_free() { old.current.scales() } else { Scales::default() };
     scales.targets.retain(|_| same_units);
     let current = Current::resting(&setup, weights, statistics, scales);
-    let record = Record { gaps: Vec::new(), warnings: Vec::new(), ..old.record.clone() };
+    let same_loss = setup.params.loss.to_string() == old.setup.params.loss.to_string();
+    let progressive = if same_loss { old.record.progressive } else { (0.0, 0.0) };
+    let record = Record { gaps: Vec::new(), warnings: Vec::new(), progressive, ..old.record.clone() };
     Ok(Training {
         setup,
         record,
@@ -68,9 +70,8 @@ pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result
         coefficients[to * width..].iter_mut().zip(rows.row(from)).for_each(|(new, old)| *new = sign * old);
         intercepts[to] = sign * old_intercepts[from];
     }
-    let origin = if old.memory.origin == Origin::Zero { Origin::Zero } else { Origin::Given };
     let weights = Arc::new(Weights::from_rows(setup.shape, &coefficients, &intercepts)?);
-    let mut next = successor(old, setup, weights, origin)?;
+    let mut next = successor(old, setup, weights, old.memory.origin)?;
     next.memory.totals.by_class = spread(&old.memory.totals.by_class, positions, count, 0.0);
     Ok(next)
 }
@@ -82,22 +83,39 @@ fn spread(values: &[f64], positions: &[usize], count: usize, filler: f64) -> Vec
     spread
 }
 
-pub fn set_params(training: &mut Training, params: &Params) -> Result<()> {
-    let old = &training.setup;
+/// Puts `params` in force and does some `work`. If that fails, the old ones are in force again.
+pub fn under_params(
+    training: &mut Training,
+    params: &Params,
+    work: impl FnOnce(&mut Training) -> Result<()>,
+) -> Result<()> {
+    let (old, old_generator) = (training.setup.clone(), training.memory.generator.clone());
     let setup = Setup { shape: old.shape, ..Setup::new(params, old.shape.width, old.outputs, false)? };
-    let reseed = params.random_state != old.params.random_state;
-    if training.current.solver_mut().is_some_and(|solver| solver.retune(old, &setup)) {
-        training.current.set_link(Link::of(&params.loss));
-        training.setup = setup;
+    let generator = if params.random_state == old.params.random_state {
+        old_generator.clone()
     } else {
-        let gaps = training.record.gaps.clone();
-        *training = successor(training, setup, training.current.model().weights, training.memory.origin)?;
-        training.record.gaps = gaps;
+        seeded(params.random_state)
+    };
+    if retune(training, setup.clone()) {
+        training.memory.generator = generator;
+        return work(training).inspect_err(|_| {
+            retune(training, old);
+            training.memory.generator = old_generator;
+        });
     }
-    if reseed {
-        training.memory.generator = seeded(params.random_state);
+    let mut next = successor(training, setup, training.current.model().weights, training.memory.origin)?;
+    (next.record.gaps, next.memory.generator) = (training.record.gaps.clone(), generator);
+    work(&mut next).map(|()| *training = next)
+}
+
+/// Changes the setup in place, if the solver can go on under it.
+fn retune(training: &mut Training, setup: Setup) -> bool {
+    let follows = training.current.solver_mut().is_some_and(|solver| solver.retune(&training.setup, &setup));
+    if follows {
+        training.current.set_link(Link::of(&setup.params.loss));
+        training.setup = setup;
     }
-    Ok(())
+    follows
 }
 
 /// The first of `all`, with their mean weights and their largest step count. No `shares` goes by the steps.

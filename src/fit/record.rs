@@ -75,6 +75,8 @@ pub struct Record {
     pub method: Method,
     /// Each model's gap as a share, if its weights are those that were checked.
     pub gaps: Vec<f64>,
+    /// The weighted sum of the losses that a stream's rows had just before they were learned from, and their weight.
+    pub progressive: (f64, f64),
     #[serde(skip)]
     pub warnings: Vec<Warning>,
 }

@@ -7,7 +7,7 @@ use super::{Current, Memory, Method, Origin, Training, diagnosis};
 use crate::data::{Dataset, Examples, Pass, Rows, TAME, shuffle};
 use crate::error::{Error, Result};
 use crate::params::{Setup, Solver};
-use crate::solver::{self, Start};
+use crate::solver::{self, Online, Start};
 
 /// Takes one step on each row of `data`. The cost follows the batch, not the width of the model.
 pub fn partial_fit(
@@ -54,6 +54,8 @@ pub fn partial_fit(
             weights: (memory.origin != Origin::Zero).then_some(&*model.weights),
             trained: memory.origin == Origin::Trained,
             steps: record.steps,
+            progressive: record.progressive,
+            steps_only: false,
             statistics: current.statistics(),
             target_scales: &scales.targets,
             first_rows: Some((examples, rows)),
@@ -68,6 +70,7 @@ pub fn partial_fit(
     (memory.generator, memory.origin) = (generator, Origin::Trained);
     totals.into_iter().for_each(|totals| memory.totals = totals);
     (record.steps, record.epochs, record.method) = (record.steps + order.len() as u64, 1, Method::Steps);
+    record.progressive = current.solver().map_or((0.0, 0.0), Online::progressive);
     record.gaps.clear();
     record.warnings.clear();
     Ok(())

@@ -274,7 +274,7 @@ impl Query for Columns {
         let (centring, mut batch) = (Centring::new(self.width, &self.centres)?, Batch::default());
         pass.in_slices(rows.len(), 4 * examples.data.x.work_per_row(), |start, length, _| {
             batch.each(examples, rows.skip(start), length, centring.centres(), |batch| {
-                moments.observe(batch, centring.centres(), false);
+                moments.observe(batch, 0..batch.block.len(), centring.centres(), false);
                 Ok(())
             })
         })

@@ -15,7 +15,7 @@ mod threads;
 
 pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use interleaved::Interleaved;
-pub(crate) use operations::{Cursor, Kernel, TILE, with_kernel};
+pub(crate) use operations::{Cursor, Kernel, TILE, fold, update, with_kernel};
 pub(crate) use real::{Real, load, splat};
 pub(crate) use shape::{Grid, Layout, Shape};
 pub(crate) use simd::{

@@ -79,12 +79,6 @@ pub trait Kernel: Copy {
         self.fold::<true>(span, models, term)
     }
 
-    /// A sum over the model.
-    #[inline(always)]
-    fn total(self, span: Span, models: u8, term: impl FnMut(Self::At, Self::Value) -> Self::Value) -> Lanes {
-        self.unload(self.fold::<false>(span, models, term))
-    }
-
     /// The product of a plane with `values`, which have the columns of `span`.
     #[inline(always)]
     fn dot(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
@@ -125,15 +119,42 @@ pub trait Kernel: Copy {
     }
 }
 
+/// [`Kernel::fold`] and [`Kernel::update`] for a long formula, which must be inlined to get the instruction set.
+macro_rules! fold {
+    ($kernel:expr, $span:expr, $models:expr, $term:expr) => {
+        $kernel.fold::<false>(
+            $span,
+            $models,
+            #[inline(always)]
+            $term,
+        )
+    };
+}
+macro_rules! update {
+    ($kernel:expr, $span:expr, $models:expr, $change:expr) => {
+        $kernel.update(
+            $span,
+            $models,
+            #[inline(always)]
+            $change,
+        )
+    };
+}
+pub(crate) use {fold, update};
+
 /// Runs `$body` with `$kernel` bound to the kernel for a layout and a kind of row.
 ///
 /// Each instruction set multiplies the code, so only work on `rows:` gets the best one, and only where its
 /// vectors are of use. Passes over a `model:` wait for memory anyway. `columns:` is for arrays that have one
-/// value for each column.
+/// value for each column, and `dense:` for those that are never sparse.
 macro_rules! with_kernel {
     (rows: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ vectorized, $($rest)*) };
     (model: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ baseline, $($rest)*) };
     (columns: $sparse:expr, $kernel:ident => $body:expr) => { $crate::kernel::with_kernel!(@single vectorized, $sparse, $kernel => $body) };
+    (dense: $kernel:ident => $body:expr) => { $crate::kernel::with_kernel!(@dense vectorized, $kernel => $body) };
+    (@dense $level:ident, $kernel:ident => $body:expr) => {
+        $crate::kernel::$level!(set => { let $kernel = $crate::kernel::Stacked($crate::kernel::splat(set, 0.0), 0.0_f64); $body })
+    };
     (@ $level:ident, $layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
         use $crate::kernel::{Interleaved, Layout, Stacked};
         use $crate::kernel::{self as simd, splat};
@@ -147,7 +168,7 @@ macro_rules! with_kernel {
     }};
     (@single $level:ident, $sparse:expr, $kernel:ident => $body:expr) => {
         match $sparse {
-            false => $crate::kernel::$level!(set => { let $kernel = $crate::kernel::Stacked($crate::kernel::splat(set, 0.0), 0.0_f64); $body }),
+            false => $crate::kernel::with_kernel!(@dense $level, $kernel => $body),
             true => $crate::kernel::baseline!(_set => { let $kernel = $crate::kernel::scalar(0.0_f64); $body }),
         }
     };

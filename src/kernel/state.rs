@@ -99,15 +99,22 @@ leaves! {
     f64: |number| None, std::slice::from_ref(number), std::slice::from_mut(number);
 }
 
-impl<T: State> State for Vec<T> {
-    fn read(&self, name: &'static str, visit: Reader) {
-        self.iter().for_each(|item| item.read(name, visit));
-    }
+/// Implements [`State`] for collections of it.
+macro_rules! collections {
+    ($($kind:ident),*) => {$(
+        impl<T: State> State for $kind<T> {
+            fn read(&self, name: &'static str, visit: Reader) {
+                self.iter().for_each(|item| item.read(name, visit));
+            }
 
-    fn write(&mut self, name: &'static str, visit: Writer) {
-        self.iter_mut().for_each(|item| item.write(name, visit));
-    }
+            fn write(&mut self, name: &'static str, visit: Writer) {
+                self.iter_mut().for_each(|item| item.write(name, visit));
+            }
+        }
+    )*};
 }
+
+collections!(Vec, Option);
 
 /// A few numbers for each model of a panel, which stay in registers while rows are visited.
 pub trait Scalars: State + Send + Sync {
@@ -115,6 +122,8 @@ pub trait Scalars: State + Send + Sync {
 
     fn hold<R: Real>(&self, like: R) -> Self::Held<R>;
     fn put_back<R: Real>(&mut self, held: Self::Held<R>);
+    /// Those of one model.
+    fn lane(&self, lane: usize) -> Self::Held<f64>;
 }
 
 impl Scalars for Lanes {
@@ -128,6 +137,10 @@ impl Scalars for Lanes {
     #[inline(always)]
     fn put_back<R: Real>(&mut self, held: R) {
         held.store(self);
+    }
+
+    fn lane(&self, lane: usize) -> f64 {
+        self[lane]
     }
 }
 
@@ -153,6 +166,10 @@ macro_rules! scalars {
             #[inline(always)]
             fn put_back<R: $crate::kernel::Real>(&mut self, held: $name<R>) {
                 $($crate::kernel::Scalars::put_back::<R>(&mut self.$field, held.$field);)*
+            }
+
+            fn lane(&self, lane: usize) -> $name<f64> {
+                $name { $($field: $crate::kernel::Scalars::lane(&self.$field, lane),)* }
             }
         }
     };

@@ -127,6 +127,8 @@ impl CheckedParams {
         require(self.eta() > 0.0 && self.eta().is_finite(), "eta0", self.eta(), "a positive, finite number")?;
         require(self.exponent().is_finite(), "power_t", self.exponent(), "a finite number")?;
         require(self.average != Some(0), "average", 0, "a step, counted from 1")?;
+        let half_life = self.half_life.unwrap_or(1.0);
+        require((1.0..=LARGEST).contains(&half_life), "half_life", half_life, "a number of rows, 1 or more")?;
         require(max_iter > 0, "max_iter", max_iter, "1 or more")?;
         require(patience > 0, "n_iter_no_change", patience, "1 or more")?;
         require(
@@ -201,6 +203,9 @@ impl CheckedParams {
         match schedule {
             _ if schedule != ScaleFree && self.penalty_scale != PenaltyScale::Auto => {
                 Err(Error::conflict(named, "penalty_scale", "only the default schedule takes it"))
+            }
+            _ if schedule != ScaleFree && self.half_life.is_some() => {
+                Err(Error::conflict(named, "half_life", "only the default schedule takes it"))
             }
             Optimal if self.strength() == 0.0 => {
                 Err(Error::conflict("alpha=0", named, "it divides by alpha"))

@@ -102,6 +102,10 @@ pub struct Params {
     pub power_t: Option<f64>,
     /// The step, counted from 1, from which the weights of a textbook schedule are averaged.
     pub average: Option<u64>,
+    /// In a stream under the default schedule, the rows after which a row counts half as much. `None` forgets only
+    /// when the data drifts.
+    #[serde(default)]
+    pub half_life: Option<f64>,
     /// The most passes over the rows that `fit` makes.
     pub max_iter: usize,
     /// Under the default schedule, how near `fit` must be to the optimum, as a share of it. Under the others, the
@@ -142,6 +146,7 @@ impl Params {
             eta0: None,
             power_t: None,
             average: None,
+            half_life: None,
             max_iter: 1000,
             tol: Some(1e-3),
             n_iter_no_change: 5,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Loss, LossFunction, Standing};
 use crate::data::{Distribution, Statistics};
-use crate::kernel::{Grid, Lanes, Plane};
+use crate::kernel::{Grid, Lanes, Plane, Real};
 
 /// A regressor's row counts towards the tolerance no more than one whose error is this many spreads of y.
 const SPREADS_THAT_COUNT: f64 = 10.0;
@@ -30,6 +30,14 @@ pub struct Objective {
     pub l2: f64,
     /// What y was divided by to arrive at these.
     pub target_scale: f64,
+}
+
+impl Objective {
+    /// The penalty of a weight times its unit.
+    #[inline(always)]
+    pub fn cost<R: Real>(&self, weight: R) -> R {
+        weight.abs() * weight.abs().mul_add(0.5 * self.l2, self.l1)
+    }
 }
 
 /// The best that can be done without weights, and the scales that it shows.

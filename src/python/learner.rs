@@ -194,8 +194,10 @@ impl PyLearner {
         self.write(py, |learner, watcher| learner.partial_fit(&data()?, watcher))
     }
 
-    fn set_params(&self, py: Python, params: &PyParams) -> PyResult<()> {
-        self.write(py, |learner, _| learner.set_params(&params.0))
+    fn partial_fit_with<'py>(&self, py: Python<'py>, params: &PyParams, data: Triple<'py>) -> PyResult<()> {
+        let data = Data::borrow(&data, self.outputs)?;
+        let data = data.checker();
+        self.write(py, |learner, watcher| learner.partial_fit_with(&params.0, &data()?, watcher))
     }
 
     fn with_weights(&self, py: Python, weights: Weights, steps: u64) -> PyResult<Self> {
@@ -302,6 +304,7 @@ impl PyLearner {
         let numbers = self.read(py, false, |learner| {
             Ok(match name {
                 "gaps" => learner.gaps().to_vec(),
+                "progressive_loss" => learner.progressive_loss().into_iter().collect(),
                 "penalty_scales" => learner.penalty_scales(),
                 "target_scales" => learner.target_scales(),
                 _ => learner.epsilons(),

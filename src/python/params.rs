@@ -173,6 +173,7 @@ impl<'py> Reader<'_, 'py> {
             eta0: self.optional("eta0")?,
             power_t: self.optional("power_t")?,
             average: self.read("average", None, "True, False, or the step at which to start", average)?,
+            half_life: self.optional("half_life")?,
             max_iter: self.count("max_iter", defaults.max_iter)?,
             tol: self.optional("tol")?,
             n_iter_no_change: self.count("n_iter_no_change", defaults.n_iter_no_change)?,

@@ -52,8 +52,7 @@ impl Metric {
 
     #[inline(always)]
     pub fn cost<C: Cursor>(&self, at: C, weight: C::Value, objective: &Objective) -> C::Value {
-        let size = (weight * at.column(&self.units)).abs();
-        size * size.mul_add(0.5 * objective.l2, objective.l1)
+        objective.cost(weight * at.column(&self.units))
     }
 
     /// Fills the scratch with `D·x` and the reach of each row.

@@ -71,8 +71,8 @@ pub trait Online: Solver + State + Send + Sync {
     /// Goes on under a `new` setup, if its state means the same there.
     fn retune(&mut self, old: &Setup, new: &Setup) -> bool;
 
-    /// Takes no more steps for a model.
-    fn stop(&mut self, model: usize);
+    /// Says that a model needs no more steps.
+    fn stop(&mut self, _model: usize) {}
 
     /// Lowers a model's step size instead of stopping, if the schedule does that and still can.
     fn slow_down(&mut self, _model: usize) -> bool {
@@ -87,6 +87,11 @@ pub trait Online: Solver + State + Send + Sync {
 
     fn statistics(&self) -> Option<&Statistics> {
         None
+    }
+
+    /// The weighted sum of the losses that rows had just before they were learned from, and their weight.
+    fn progressive(&self) -> (f64, f64) {
+        (0.0, 0.0)
     }
 
     fn scales(&self) -> Scales {
@@ -151,6 +156,10 @@ pub struct Start<'a> {
     /// Whether they come from training on the rows of `statistics`.
     pub trained: bool,
     pub steps: u64,
+    /// As [`Online::progressive`].
+    pub progressive: (f64, f64),
+    /// Whether only stochastic steps may change the weights.
+    pub steps_only: bool,
     pub statistics: Option<&'a Statistics>,
     pub target_scales: &'a [f64],
     /// The rows that it is about to see. `None` if its state will be read from a file.

@@ -6,24 +6,40 @@ use crate::data::Batch;
 use crate::kernel::{Kernel, Real};
 use crate::problem::Loss;
 
+/// The score of a lane that has no class.
+pub const NEVER: f64 = -1e300;
+
+/// The logarithm of the sum of the exponentials of `scores`.
+#[inline(always)]
+pub fn log_partition<K: Kernel>(kernel: K, scores: impl Iterator<Item = K::Lanes> + Clone) -> f64 {
+    let (mut highest, mut sum) = (kernel.splat(NEVER), kernel.splat(0.0));
+    for score in scores.clone() {
+        highest = highest.max(score);
+    }
+    let highest = highest.largest();
+    for score in scores {
+        sum = sum + (score - highest).exp();
+    }
+    highest + Real::ln(sum.sum())
+}
+
 /// Leaves in each panel its classes' log probabilities under softmax.
 #[inline(always)]
 pub fn score_jointly<K: Kernel, S: Step>(kernel: K, step: &S, panels: &mut [Panel<S>], turn: Turn) {
-    const NEVER: f64 = -1e300;
-    let mut highest = kernel.splat(NEVER);
     for panel in &mut *panels {
         let scalars = panel.hold(kernel);
         let score =
             S::score(&scalars, step.product(kernel, (&panel.planes, &scalars), turn, panel.grid.mask()));
         let score = score.when(kernel.load(&panel.live).differs(0.0), NEVER);
         score.store(&mut panel.log_shares);
-        highest = highest.max(score);
     }
-    let (highest, mut sum) = (highest.largest(), kernel.splat(0.0));
-    for panel in &*panels {
-        sum = sum + (kernel.load(&panel.log_shares) - highest).exp();
-    }
-    let log_partition = highest + Real::ln(sum.sum());
+    let log_partition = log_partition(
+        kernel,
+        panels.iter().map(
+            #[inline(always)]
+            |panel| kernel.load(&panel.log_shares),
+        ),
+    );
     for panel in panels {
         (kernel.load(&panel.log_shares) - log_partition).store(&mut panel.log_shares);
     }

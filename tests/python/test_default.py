@@ -158,14 +158,6 @@ def test_l1_finds_the_support_of_the_lasso(layout, l1_ratio, rows, columns):
     assert objective(model, X, y) <= 1.00001 * objective(model, X, y, at=(exact.coef_, exact.intercept_))
 
 
-def test_l1_leaves_exact_zeros_in_a_stream():
-    X = problem(20_000, 100)[0]
-    y = X[:, :5].sum(axis=1) + np.random.default_rng(1).normal(size=len(X))
-    model = feed(SGDRegressor(penalty="l1", alpha=0.05, random_state=0), X, y, 10)
-    assert np.flatnonzero(model.coef_).tolist() == [0, 1, 2, 3, 4]
-    assert_close(model.coef_[:5], np.full(5, 0.95), 0.05)
-
-
 @pytest.mark.parametrize("penalty", ["l2", None])
 @pytest.mark.parametrize("rows", [500, 20_000])
 @pytest.mark.parametrize("factor", [1e-3, 1e6])

@@ -106,6 +106,7 @@ impl Loss {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn needs_classes(&self) -> bool {
         use Loss::*;
         matches!(self, Hinge | LogLoss | ModifiedHuber | SquaredHinge | Perceptron | Softmax)
@@ -132,14 +133,10 @@ impl Loss {
         )
     }
 
-    /// Whether its typical curvature depends on the targets, and so has to be measured during training.
+    /// Whether it goes by the distance from score to target, in the units of y.
     #[inline(always)]
-    pub(crate) fn has_own_units(&self) -> bool {
-        use Loss::*;
-        matches!(
-            self,
-            Huber { .. } | EpsilonInsensitive { .. } | Quantile { .. } | Tweedie { .. } | Custom(_)
-        )
+    pub(crate) fn has_errors(&self) -> bool {
+        !self.needs_classes() && !matches!(self, Self::Tweedie { .. })
     }
 
     /// Refuses targets at which it isn't defined.

@@ -24,8 +24,11 @@ mod working_set;
 use descent::Descent;
 pub(crate) use frame::Extent;
 use frame::Frame;
+pub(super) use gram::{Waiting, symmetric};
 pub(crate) use pass::NewtonPass;
 use pass::Sums;
+pub(super) use quadratic::{Block, dot};
+pub(super) use term::Term;
 
 use crate::error::Result;
 use crate::kernel::Shape;

@@ -77,16 +77,7 @@ impl Quadratic {
     /// The best step for the variables of each block, with the others held. Gains below `enough` are ignored.
     pub fn block_step(&mut self, point: &[f64], enough: f64) -> Vec<f64> {
         let mut step = vec![0.0; point.len()];
-        for block in &mut self.blocks {
-            let own = |all: &[f64]| block.variables.iter().map(|&variable| all[variable]).collect::<Vec<_>>();
-            let mut at = Position { weights: own(point), gradient: own(&self.gradient), gain: 0.0 };
-            block.minimize(&mut at, enough);
-            block
-                .variables
-                .iter()
-                .zip(at.weights)
-                .for_each(|(&variable, weight)| step[variable] = weight - point[variable]);
-        }
+        self.blocks.iter_mut().for_each(|block| block.write_step(point, &self.gradient, enough, &mut step));
         step
     }
 
@@ -117,7 +108,7 @@ impl Quadratic {
 }
 
 /// Some variables with their whole Hessian.
-struct Block {
+pub struct Block {
     variables: Vec<usize>,
     terms: Vec<Term>,
     hessian: Mat<f64>,
@@ -138,8 +129,19 @@ struct Position {
 }
 
 impl Block {
-    fn new(terms: Vec<Term>, variables: Vec<usize>, hessian: Mat<f64>) -> Self {
+    pub fn new(terms: Vec<Term>, variables: Vec<usize>, hessian: Mat<f64>) -> Self {
         Self { variables, terms, hessian, factor: None, free: Vec::new(), scales: Vec::new(), jitter: 0.0 }
+    }
+
+    /// Writes the best step from `point` for its variables, given the quadratic's `gradient` there.
+    pub fn write_step(&mut self, point: &[f64], gradient: &[f64], enough: f64, step: &mut [f64]) {
+        let own = |all: &[f64]| self.variables.iter().map(|&variable| all[variable]).collect::<Vec<_>>();
+        let mut at = Position { weights: own(point), gradient: own(gradient), gain: 0.0 };
+        self.minimize(&mut at, enough);
+        self.variables
+            .iter()
+            .zip(at.weights)
+            .for_each(|(&variable, weight)| step[variable] = weight - point[variable]);
     }
 
     /// An active-set method. On a given support and signs the objective is a quadratic, whose minimum one solve

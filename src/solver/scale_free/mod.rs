@@ -1,229 +1,272 @@
-//! The default solver of a stream: regularized dual averaging (Xiao 2010) with implicit steps, and a step size
-//! for each column. It needs neither scaled data nor tuning, and forgets each row.
+//! The default solver of a stream. It needs neither scaled data nor tuning, and follows data that drifts.
 //!
-//! `z` is the sum of the rows' pulls `a·x` on centred values, and a weight is read off it:
+//! Each model has two sets of weights. The *latest* take an implicit step on each row, with a clock and a unit for
+//! each column ([`pace`]), and so follow a change quickly. The *steady* ones have less noise: they are the mean of
+//! the latest or, with few columns, the optimum of the rows so far ([`refit`]). Their [`contest`] on each new row
+//! decides the blend that predicts, and how much both remember.
 //!
-//! ```text
-//! w = shrink(z, α₁·T) / (k + α₂·T)        k = h·ρ·m
-//! ```
-//!
-//! where `m` is the column's second moment, `h` the loss's curvature, `ρ` the inertia and `T` the number of
-//! rows. The penalty thus costs nothing for each step, and leaves exact zeros. The model is the mean of the
-//! iterates, weighted by `t`.
-//!
-//! All but `z` is fixed within a round. Rounds end at fixed row counts, so the size of the batches doesn't
-//! matter, and they grow geometrically, so their passes over the model add a constant cost to each row.
+//! Whatever needs a pass over the model happens at the end of a round. Rounds end at fixed row counts, so the size
+//! of the batches doesn't matter, and are long enough to add only a constant cost to each row.
 
-mod rounds;
+mod columns;
+mod contest;
+mod narrow;
+mod pace;
+mod refit;
 mod step;
 mod targets;
+mod tracker;
+mod window;
 
-use rounds::Round;
-use step::DualAveraging;
+use columns::Columns;
+use narrow::Narrow;
+use step::{Turn, partition};
 use targets::TargetSample;
+use tracker::Tracker;
 
-use super::epoch::take_steps;
-use super::implicit::{FLOOR, Metric};
-use super::one_vs_all::OneVsAll;
-use super::step::{Pulls, Scratch, Step, Visit};
-use super::{Epoch, Online, Report, Solver, Start};
+use super::{Epoch, Online, Progress, Report, Solver, Start};
 use crate::data::{Batch, Centres, Examples, Pass, Rows, Statistics};
 use crate::error::Result;
-use crate::kernel::{LANES, Plane, Span, state};
+use crate::kernel::{Kernel, LANES, Lanes, Real, Shape, Span, state, with_kernel};
 use crate::model::Weights;
 use crate::params::Setup;
-use crate::problem::{Loss, PenaltyScale, Rescaling, Scales};
+use crate::problem::{Loss, Rescaling, Scales};
 
-/// A round has this share of the rows before it, or rows that cost as much as this many passes over the model.
+/// A round has this share of the rows that are remembered, within limits that are multiples of the rows which cost as much
+/// as a pass over the model.
 const ROUND_SHARE: f64 = 1.0 / 6.0;
-const PASSES_IN_A_ROUND: f64 = 8.0;
-const SHORTEST_ROUND: f64 = 16.0;
-/// Weights that come without a past count as this many rows, so that the first few don't undo them.
-const ROWS_BEHIND_GIVEN_WEIGHTS: f64 = 1000.0;
-/// They stand for this many steps of the average: about as many as the column statistics need to settle.
-const STEPS_IN_GIVEN_AVERAGE: f64 = 200.0;
+const SHORTEST_AND_LONGEST_ROUND: (f64, f64) = (16.0, 512.0);
+/// Weights that come without a past count as this many rows for each of them, within these limits. New rows then
+/// have little noise by the time that they take over.
+const ROWS_PER_GIVEN_WEIGHT: f64 = 200.0;
+const LEAST_AND_MOST_GIVEN_ROWS: (f64, f64) = (1e3, 1e5);
 
 pub struct ScaleFree {
-    models: OneVsAll<DualAveraging>,
-    statistics: Statistics,
-    /// The number of rows at which this round ends.
+    trackers: Vec<Tracker>,
+    columns: Columns,
+    narrow: Option<Narrow>,
+    /// For each output, where y is rescaled.
+    targets: Vec<TargetSample>,
+    /// The rows that it has seen: so far, and when this round began and will end.
+    rows: f64,
+    round_start: f64,
     round_end: f64,
+    /// The weighted sum of the losses that rows had just before they were learned from, and their weight.
+    progressive_loss: f64,
+    progressive_weight: f64,
     /// 1 if the scale of the targets came with the starting weights.
     inherits_scale: f64,
+    /// Each tracker's share of that sum in this epoch.
+    epoch_losses: Vec<Lanes>,
     rescaling: Rescaling,
-    penalty_scale: PenaltyScale,
-    nu: f64,
+    shape: Shape,
 }
 
-state!(ScaleFree { models, statistics, round_end, inherits_scale });
+state!(ScaleFree {
+    trackers,
+    columns,
+    narrow,
+    targets,
+    rows,
+    round_start,
+    round_end,
+    progressive_loss,
+    progressive_weight,
+    inherits_scale
+});
 
 impl ScaleFree {
     pub fn new(setup: &Setup, start: Start) -> Result<Self> {
-        let (params, width, rescaling) = (&setup.params, setup.shape.width, setup.rescaling());
-        let mut statistics =
-            start.statistics.map_or_else(|| Statistics::empty(width), Statistics::try_clone)?;
-        if !params.fit_intercept {
-            statistics.recentre(false);
-        }
-        let bank = |model: usize| {
-            let (target_scale, weight_scale) =
-                (start.target_scales.get(model).map_or(1.0, |&scale| scale), statistics.mean_weight());
-            let objective = rescaling.in_units(target_scale, weight_scale);
-            Ok(DualAveraging {
-                metric: Metric::new(width, &rescaling.given, params.positive)?,
-                stiffness: Plane::by_column(width)?,
-                targets: TargetSample::new(rescaling.scales_targets())?,
-                wary: params.nu() == 0.0 && objective.loss.flattens_out(),
-                objective,
-                target_scale,
-                weight_scale,
-                curvature: 0.0,
-                inertia: 0.0,
-                horizon: 0.0,
-                head_start: 0.0,
-            })
+        let (shape, rescaling) = (setup.shape, setup.rescaling());
+        shape.check_memory(4)?;
+        let columns = Columns::new(setup, start.statistics, rows_behind(&start))?;
+        let scales = |model| {
+            (start.target_scales.get(model).map_or(1.0, |&scale| scale), columns.statistics.mean_weight())
         };
+        let trackers = shape
+            .grids()
+            .map(|grid| Tracker::new(setup, grid, scales(grid.first)))
+            .collect::<Result<Vec<_>>>()?;
+        let outputs = if rescaling.scales_targets() { shape.models } else { 0 };
         let mut solver = Self {
-            models: OneVsAll::new(setup.shape, bank, DualAveraging::panel)?,
-            statistics,
-            round_end: 0.0,
+            epoch_losses: vec![[0.0; LANES]; trackers.len()],
+            trackers,
+            columns,
+            narrow: if start.steps_only { None } else { Narrow::new(setup)? },
+            targets: (0..outputs).map(|_| TargetSample::new()).collect::<Result<_>>()?,
+            rows: 0.0,
+            round_start: 0.0,
+            round_end: 1.0,
+            progressive_loss: start.progressive.0,
+            progressive_weight: start.progressive.1,
             inherits_scale: f64::from(!start.target_scales.is_empty()),
             rescaling,
-            penalty_scale: params.penalty_scale.clone(),
-            nu: params.nu(),
+            shape,
         };
-        if let Some((examples, rows)) = start.first_rows {
-            solver.meet(examples, rows, start.weights)?;
+        if let Some((examples, rows)) =
+            start.first_rows.filter(|_| solver.rescaling.intercept && solver.columns.age == 0.0)
+        {
+            let mut batch = Batch::default();
+            batch.stage(examples, rows, 1, Centres::default())?;
+            solver.columns.statistics.centre_on(&batch.block);
         }
-        if let Some(weights) = start.weights {
-            solver.import(weights, &start);
-        }
+        start.weights.into_iter().for_each(|weights| solver.import(weights));
         Ok(solver)
     }
 
-    /// Takes the centres, the first intercepts and the loss's curvature from the first row.
-    fn meet(&mut self, examples: Examples, rows: Rows, given: Option<&Weights>) -> Result<()> {
-        let (mut batch, &Rescaling { intercept, regression, .. }) = (Batch::default(), &self.rescaling);
-        batch.stage(examples, rows, 1, Centres::default())?;
-        if intercept && self.clock() == 0.0 {
-            self.statistics.centre_on(&batch.block);
-        }
-        let mut scores = vec![0.0; given.map_or(0, |weights| weights.shape.models) + LANES];
-        let given_scores = given
-            .filter(|_| regression)
-            .map(|weights| &*weights.score_block(&batch.block, &mut scores))
-            .unwrap_or_default();
-        for bank in self.models.banks.iter_mut().filter(|_| self.nu == 0.0) {
-            let model = bank.first_model();
-            let (y, loss) = (batch.target(0, model), bank.step.loss());
-            let score = match loss {
-                _ if !(regression && intercept) => 0.0,
-                Loss::Tweedie { .. } => {
-                    if y > 0.0 {
-                        y.ln()
-                    } else {
-                        0.0
-                    }
-                }
-                _ => y,
-            };
-            let scalars = &mut bank.panels[0].scalars;
-            scalars.intercept = [score; LANES];
-            // With no error to go by, the first rows would be fitted exactly, whatever weights came before them.
-            let error = match given_scores.get(model) {
-                Some(given) if score == y => (given - y).abs() + 2.0 * loss.epsilon().unwrap_or(0.0),
-                _ => 0.0,
-            };
-            (scalars.curvature_sum[0], scalars.curvature_basis[0]) =
-                loss.curvature(y, loss.evaluate(y, score + error));
-        }
-        Ok(())
-    }
-
-    fn import(&mut self, weights: &Weights, start: &Start) {
-        if !self.statistics.is_dense() {
+    fn import(&mut self, weights: &Weights) {
+        let columns = &mut self.columns;
+        if !columns.statistics.is_dense() {
             let used = (0..weights.shape.width).filter(|&column| weights.uses(column));
-            used.for_each(|column| self.statistics.moments.include(column));
+            used.for_each(|column| columns.statistics.moments.include(column));
         }
-        let clock = self.clock();
-        let mut rest = &weights.panels[..];
-        for bank in &mut self.models.banks {
-            bank.step.head_start =
-                if clock > 0.0 { 0.0 } else { ROWS_BEHIND_GIVEN_WEIGHTS.max(start.steps as f64) };
-            bank.import(rest.split_off(..bank.panels.len()).unwrap_or_default(), &self.statistics, clock);
-            // Weights assigned in mid-stream are meant to move on, as in federated rounds.
-            if start.trained || clock == 0.0 {
-                bank.count_as_average(if clock == 0.0 { STEPS_IN_GIVEN_AVERAGE } else { clock });
-            }
+        if columns.age > 0.0 {
+            columns.refresh(&self.rescaling);
         }
+        columns.statistics.span().columns().for_each(|column| columns.last_visits[column] = columns.clock);
+        self.trackers
+            .iter_mut()
+            .zip(&weights.panels)
+            .for_each(|(tracker, panel)| tracker.import(panel, columns));
+        self.narrow.iter_mut().for_each(|narrow| narrow.import(&mut self.trackers, columns.clock));
     }
 
-    /// The number of rows so far.
-    fn clock(&self) -> f64 {
-        self.statistics.moments.rows
+    /// The root mean square of the rows' weights.
+    fn typical_weight(&self) -> f64 {
+        self.columns.statistics.mean_weight() * self.columns.statistics.unevenness().sqrt()
     }
 
-    fn start_round(&mut self) {
-        let (start, columns) = (self.clock(), self.statistics.span().columns().len() as f64);
-        let worth_a_pass =
-            f64::max(PASSES_IN_A_ROUND * columns / self.statistics.row_length(), SHORTEST_ROUND);
-        self.round_end = start + f64::max(ROUND_SHARE * start, worth_a_pass.min(start)).floor().max(1.0);
-        let shifts = self.statistics.recentre(self.rescaling.intercept);
-        let round = Round {
-            start,
-            end: self.round_end,
-            statistics: &self.statistics,
-            shifts: &shifts,
-            units: &self.rescaling.column_units(&self.penalty_scale, &self.statistics),
-            rescaling: &self.rescaling,
-            inherits_scale: self.inherits_scale != 0.0,
-            nu: self.nu,
-        };
-        self.models.banks.iter_mut().for_each(|bank| bank.start_round(&round));
-    }
-
-    /// Visits the first `count` of `rows`, on one thread, since any of them may change the step sizes.
+    /// Visits the first `count` of `rows`, on one thread.
     fn visit(&mut self, examples: Examples, rows: Rows, count: usize) -> Result<()> {
-        let (batch, scratch, mut done) = (&mut Batch::default(), &mut Scratch::default(), 0);
-        let no_pulls = &mut Pulls { values: &mut [], rows: 0, first_model: 0 };
+        let (batch, mut done) = (&mut Batch::default(), 0);
         while done < count {
-            let (clock, Statistics { centring, moments }) = (self.clock() as u64, &mut self.statistics);
-            batch.stage(examples, rows.skip(done), count - done, centring.centres())?;
-            moments.observe(batch, centring.centres(), self.models.banks[0].step.wary);
-            for bank in self.models.banks.iter_mut().filter(|bank| bank.is_live()) {
-                bank.step.targets.observe(batch, bank.panels[0].grid.first);
-                let mut from = 0;
-                while from < batch.block.len() {
-                    let positions = from..bank.admit(batch, from, &self.penalty_scale);
-                    from = positions.end;
-                    take_steps(
-                        &bank.step,
-                        &mut bank.panels,
-                        no_pulls,
-                        Visit { batch, positions, clock, may_tile: false },
-                        scratch,
-                    )?;
+            batch.stage(examples, rows.skip(done), count - done, self.columns.statistics.centres())?;
+            self.columns.latest.make_room(batch.block.stored())?;
+            self.targets.iter_mut().enumerate().for_each(|(model, sample)| sample.observe(batch, model));
+            self.narrow.iter_mut().for_each(|narrow| narrow.window.push(batch));
+            with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => {
+                for position in 0..batch.block.len() {
+                    self.step(kernel, batch, position);
                 }
-            }
+            });
             done += batch.block.len();
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn step<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize) {
+        let row = batch.block.row_as(K::SPARSE, position);
+        let mut turn = Turn { batch, position, rows: self.rows, typical_weight: 0.0, partition: 0.0 };
+        for tracker in &mut self.trackers {
+            tracker.predict(kernel, row, &self.columns);
+        }
+        let mut of_served = 0.0;
+        if K::Lanes::LANES > 1 && matches!(self.rescaling.given.loss, Loss::Softmax) {
+            turn.partition = partition(kernel, &self.trackers, |tracker| &tracker.scores.latest);
+            of_served = partition(kernel, &self.trackers, |tracker| &tracker.scores.served);
+        }
+        self.columns.observe(batch, position, turn.rate());
+        turn.typical_weight = self.typical_weight();
+        for (tracker, of_epoch) in self.trackers.iter_mut().zip(&mut self.epoch_losses) {
+            let losses = tracker.served_losses(kernel, turn, of_served);
+            (kernel.load(of_epoch) + losses).store(of_epoch);
+            self.progressive_loss = f64::min(self.progressive_loss + losses.sum(), f64::MAX);
+            if self.columns.clock == 0.0 && self.rescaling.regression && self.rescaling.intercept {
+                tracker.start_at(batch.target(position, tracker.grid.first));
+            }
+            tracker.learn(kernel, turn, &self.columns);
+        }
+        self.progressive_weight += batch.weights[position];
+        (self.rows, self.columns.clock, self.columns.age) =
+            (self.rows + 1.0, self.columns.clock + 1.0, self.columns.age + 1.0);
+    }
+
+    fn end_round(&mut self) -> Result<()> {
+        let shifts = self.columns.refresh(&self.rescaling);
+        let (typical_weight, columns) = (self.typical_weight(), &self.columns);
+        if shifts.iter().any(|&shift| shift != 0.0) {
+            self.trackers.iter_mut().for_each(|tracker| tracker.follow_centres(columns, &shifts));
+            self.narrow.iter_mut().for_each(|narrow| narrow.follow_centres(columns, &shifts));
+        }
+        for (model, tracker) in self.trackers.iter_mut().enumerate() {
+            let (rule, weight) = (&mut tracker.rule, columns.statistics.mean_weight());
+            rule.objective = match self
+                .targets
+                .get(model)
+                .filter(|sample| self.inherits_scale == 0.0 || sample.is_full())
+            {
+                Some(sample) => self.rescaling.objective(&sample.distribution(&rule.objective.loss), weight),
+                None => self.rescaling.in_units(rule.target_scale, weight),
+            };
+            (rule.target_scale, rule.weight_scale) = (rule.objective.target_scale, weight);
+            tracker.start_one_class(columns);
+        }
+        let mut most_rows = self.rows;
+        if let Some(narrow) = &mut self.narrow {
+            narrow.refit(&mut self.trackers, columns, typical_weight)?;
+            most_rows = most_rows.min(narrow.window.room() as f64);
+        }
+        let (pass, (shortest, longest)) = (
+            columns.statistics.span().columns().len() as f64 / columns.statistics.row_length(),
+            SHORTEST_AND_LONGEST_ROUND,
+        );
+        let remembered = self
+            .trackers
+            .iter()
+            .flat_map(|tracker| (0..tracker.grid.models).map(|lane| tracker.memory(lane)))
+            .fold(self.rows, f64::min);
+        let length = (ROUND_SHARE * remembered).min(longest * pass).max(shortest * pass).min(most_rows);
+        self.columns.fade(self.rows - self.round_start);
+        (self.round_start, self.round_end) = (self.rows, self.rows + length.floor().max(1.0));
+        Ok(())
+    }
+}
+
+/// The rows that the starting weights stand for.
+fn rows_behind(start: &Start) -> f64 {
+    let known = start.statistics.map_or(0.0, |statistics| statistics.moments.rows);
+    match start.weights {
+        Some(weights) if !start.trained || known == 0.0 => {
+            let (least, most) = LEAST_AND_MOST_GIVEN_ROWS;
+            known.max(f64::clamp(ROWS_PER_GIVEN_WEIGHT * weights.most_nonzero() as f64, least, most))
+        }
+        _ => known,
     }
 }
 
 impl Solver for ScaleFree {
     fn epoch(&mut self, epoch: &mut Epoch) -> Result<Report> {
         epoch.each_chunk(|chunk, pass| self.learn(chunk.examples, chunk.rows, pass))?;
-        let (rows, span, step) = (epoch.source.rows(), self.statistics.span(), &self.models.banks[0].step);
-        let step_size = (step.curvature * step.inertia).recip();
-        Ok(Report {
-            models: self.models.banks.iter_mut().flat_map(|bank| bank.take_progress(rows, span)).collect(),
-            step_size,
-        })
+        let (weights, rows, columns) = (self.weights(self.shape)?, epoch.source.rows() as f64, &self.columns);
+        let mut models = Vec::new();
+        for ((tracker, panel), losses) in
+            self.trackers.iter().zip(&weights.panels).zip(&mut self.epoch_losses)
+        {
+            for (lane, loss) in std::mem::take(losses).into_iter().enumerate().take(panel.grid.models) {
+                let centre = |column: usize| columns.ridge_centres.get(column).map_or(0.0, |&centre| centre);
+                let cost = |column| {
+                    tracker
+                        .rule
+                        .objective
+                        .cost((panel.get(lane, column) - centre(column)) * columns.units[column])
+                };
+                models.push(Progress::new(loss / rows, columns.statistics.span().columns().map(cost).sum()));
+            }
+        }
+        Ok(Report { models, step_size: self.trackers[0].step_size(columns, self.typical_weight()) })
     }
 
     fn export(&self, only: Option<Span>, target: &mut Weights) {
-        self.models.export(self.statistics.span(), only, self.statistics.centres(), target);
+        let statistics = &self.columns.statistics;
+        let centred =
+            Span::listed(self.shape.width, if only.is_some() { statistics.centres().columns } else { &[] });
+        for (tracker, panel) in self.trackers.iter().zip(&mut target.panels) {
+            [only.unwrap_or(statistics.span()), centred]
+                .into_iter()
+                .for_each(|span| tracker.export(&self.columns, span, panel));
+            panel.intercepts = panel.scores_at(statistics.centres(), -1.0);
+        }
     }
 }
 
@@ -233,62 +276,63 @@ impl Online for ScaleFree {
     }
 
     fn learn(&mut self, examples: Examples, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        let work = self.models.work_per_row(&examples.data.x) + self.statistics.centres().columns.len();
-        while !rows.is_empty() {
-            if self.clock() >= self.round_end {
-                self.start_round();
+        let of_refit = self.narrow.as_ref().map_or(0, |_| self.shape.width.pow(2) / LANES);
+        let entries = examples.data.x.work_per_row() + self.columns.statistics.centres().columns.len();
+        let work = self.shape.models * (LANES * entries + of_refit);
+        pass.in_slices(rows.len(), work, |_, mut length, _| {
+            while length > 0 {
+                let count = length.min((self.round_end - self.rows).max(1.0) as usize);
+                self.visit(examples, rows, count)?;
+                (rows, length) = (rows.skip(count), length - count);
+                if self.rows >= self.round_end {
+                    self.end_round()?;
+                }
             }
-            let count = rows.len().min((self.round_end - self.clock()).max(1.0) as usize);
-            pass.in_slices(count, work, |start, length, _| self.visit(examples, rows.skip(start), length))?;
-            rows = rows.skip(count);
-        }
-        Ok(())
-    }
-
-    fn other_columns(&self, rows: usize) -> Option<&[u32]> {
-        let seen = self.statistics.span().listed?;
-        Some(if self.clock() + rows as f64 > self.round_end {
-            seen
-        } else {
-            self.statistics.centres().columns
+            Ok(())
         })
     }
 
-    /// The weights are decoded with the objective, so under another they would be other weights.
+    fn other_columns(&self, rows: usize) -> Option<&[u32]> {
+        let statistics = &self.columns.statistics;
+        let seen = statistics.span().listed.filter(|_| self.narrow.is_none())?;
+        Some(if self.rows + rows as f64 >= self.round_end { seen } else { statistics.centres().columns })
+    }
+
+    /// What it remembers of the rows is their share of one objective.
     fn retune(&mut self, old: &Setup, new: &Setup) -> bool {
         let objective = |Setup { params, .. }: &Setup| {
             let penalty =
                 (params.penalty.shares(), params.alpha, params.default_alpha, params.penalty_scale.clone());
             let loss = (format!("{:?}", params.loss), params.relative_epsilon);
-            (params.schedule(), params.solver, loss, penalty, params.positive, params.fit_intercept)
+            let method = (params.schedule(), params.learning_rate, params.solver, params.half_life);
+            (method, loss, penalty, params.positive, params.fit_intercept)
         };
         objective(old) == objective(new)
     }
 
-    fn stop(&mut self, model: usize) {
-        self.models.stop(model);
-    }
-
     fn reopen(&mut self, _: u64) {
-        self.models.revive();
+        (self.progressive_loss, self.progressive_weight) = (0.0, 0.0);
     }
 
     fn rebuild(&mut self) {
-        self.statistics.rebuild();
-        for step in self.models.banks.iter_mut().map(|bank| &mut bank.step) {
-            step.objective = self.rescaling.in_units(step.target_scale, step.weight_scale);
+        self.columns.statistics.rebuild();
+        for rule in self.trackers.iter_mut().map(|tracker| &mut tracker.rule) {
+            rule.objective = self.rescaling.in_units(rule.target_scale, rule.weight_scale);
         }
     }
 
     fn statistics(&self) -> Option<&Statistics> {
-        Some(&self.statistics)
+        Some(&self.columns.statistics)
+    }
+
+    fn progressive(&self) -> (f64, f64) {
+        (self.progressive_loss, self.progressive_weight)
     }
 
     fn scales(&self) -> Scales {
-        let steps = || self.models.banks.iter().map(|bank| &bank.step);
-        let first = &self.models.banks[0].step;
-        let sized = self.statistics.span().columns().filter(|&column| first.stiffness[column] > FLOOR);
-        let targets = steps().filter(|_| self.rescaling.scales_targets()).map(|step| step.target_scale);
-        Scales::new(sized.map(|column| (column, first.metric.units[column])), targets.collect())
+        let Columns { statistics, sizes, units, .. } = &self.columns;
+        let sized = statistics.span().columns().filter(|&column| sizes[column] > 0.0 || units[column] > 0.0);
+        let targets = self.trackers.iter().take(self.targets.len()).map(|tracker| tracker.rule.target_scale);
+        Scales::new(sized.map(|column| (column, units[column])), targets.collect())
     }
 }

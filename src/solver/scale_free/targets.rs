@@ -10,7 +10,7 @@ const SAMPLE_SIZE: usize = 128;
 
 /// A fair sample of the targets that differ from the one before, so that a common value can't crowd out the rest.
 pub struct TargetSample {
-    /// Each target, then its weight. Empty if the targets aren't rescaled.
+    /// Each target, then its weight.
     sample: Buffer,
     offered: f64,
     last_target: f64,
@@ -21,13 +21,13 @@ pub struct TargetSample {
 state!(TargetSample { sample, offered, last_target, target_sum, target_weight });
 
 impl TargetSample {
-    pub fn new(needed: bool) -> Result<Self> {
-        let sample = Buffer::zeros(if needed { 2 * SAMPLE_SIZE } else { 0 })?;
+    pub fn new() -> Result<Self> {
+        let sample = Buffer::zeros(2 * SAMPLE_SIZE)?;
         Ok(Self { sample, offered: 0.0, last_target: f64::MAX, target_sum: 0.0, target_weight: 0.0 })
     }
 
     pub fn observe(&mut self, batch: &Batch, model: usize) {
-        for position in 0..if self.sample.is_empty() { 0 } else { batch.block.len() } {
+        for position in 0..batch.block.len() {
             let (y, weight) = (batch.target(position, model), batch.weights[position]);
             (self.target_sum, self.target_weight) =
                 (self.target_sum + weight * y, self.target_weight + weight);
