@@ -10,7 +10,7 @@ import sys
 import warnings
 
 import schuss
-from suites import calls, data_sets, epochs, models, streams
+from suites import calls, data_sets, drift, epochs, models, streams
 from suites.measure import chart, print_table
 from threadpoolctl import threadpool_limits
 
@@ -25,6 +25,8 @@ SUITES = {
     "default": data_sets.generated,
     "real": data_sets.real,
     "calls": calls.one_row,
+    "batches": calls.batches,
+    "drift": drift.progressive,
     "predict": calls.many_rows,
     "models": models.models,
     "files": streams.files,

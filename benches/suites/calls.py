@@ -71,6 +71,27 @@ def online_peers():
     )
 
 
+def batches():
+    """`partial_fit` on 10,000 rows, as "auto" and as "scale_free", which makes no refits, beside scikit-learn."""
+    for shape in [
+        Shape(100_000, 10, 2),
+        Shape(100_000, 100, 2),
+        Shape(50_000, 250, 2),
+        Shape(50_000, 100, 10),
+        Shape(50_000, 784, 10),
+        Shape(100_000, 2**18, 2, 30),
+        Shape(50_000, 130_000, 20, 129),
+    ]:
+        X, y = shape.data()
+        calls = [
+            (X[start : start + 10_000], y[start : start + 10_000], np.unique(y))
+            for start in range(0, len(y), 10_000)
+        ]
+        models = [*shape.pair(loss="log_loss"), shape.pair(loss="log_loss", learning_rate="scale_free")[1]]
+        peer, ours, steps_only = (per_call(model.partial_fit, calls) for model in models)
+        yield Row(str(shape), peer, ours, f"scale_free {peer / steps_only:.2g}×")
+
+
 def many_rows():
     """A million rows, beside scikit-learn."""
     for shape in [

@@ -2,6 +2,7 @@
 
 import importlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,19 @@ import scipy.sparse as sp
 from sklearn import linear_model
 
 
+def duration(value):
+    unit, name = next(
+        ((unit, name) for unit, name in [(1, "s"), (1e-3, "ms")] if value >= unit), (1e-6, "µs")
+    )
+    return f"{value / unit:.3g} {name}"
+
+
 class Row(NamedTuple):
     case: str
     peer: float
     ours: float
     note: str = ""
+    show: Callable[[float], str] = duration
 
 
 class Shape(NamedTuple):
@@ -78,19 +87,12 @@ def real_set(name):
         return None
 
 
-def duration(value):
-    unit, name = next(
-        ((unit, name) for unit, name in [(1, "s"), (1e-3, "ms")] if value >= unit), (1e-6, "µs")
-    )
-    return f"{value / unit:.3g} {name}"
-
-
 def print_table(rows):
     print("| case | peer | schuss | ratio | note |\n|---|--:|--:|--:|---|")
     done = []
     for row in rows:
         done.append(row)
-        cells = row.case, duration(row.peer), duration(row.ours), f"{row.peer / row.ours:.3g}×", row.note
+        cells = row.case, row.show(row.peer), row.show(row.ours), f"{row.peer / row.ours:.3g}×", row.note
         print(f"| {' | '.join(cells)} |", flush=True)
     if done:
         ratios = np.array([row.peer / row.ours for row in done])
