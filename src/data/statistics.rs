@@ -99,13 +99,12 @@ impl Moments {
                 }
                 self.total_weight += weight;
                 self.squared_weight += weight * weight;
+                let most_share = LARGEST_SHARE / weight;
                 kernel.update(row.span, 1, #[inline(always)] |at| {
                     let mut value = at.entry(row.values);
                     let raw = if centred { value + at.column(centres.values) } else { value };
                     if wary {
-                        let share = (at.cell(presence).recip() * LARGEST_SURPRISE.powi(2)).max(LARGEST_SHARE / weight);
-                        let limit = (at.cell(squares) * share).sqrt();
-                        value = value.clamp(-limit, limit).when(at.cell(squares).differs(0.0), value);
+                        value = within_reason(value, at.cell(squares), at.cell(presence), most_share);
                     }
                     at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
                     at.add(sums, weight, value);
@@ -130,6 +129,18 @@ impl Moments {
         let columns = 0..self.presence.grid.width as u32;
         self.seen = columns.filter(|&column| self.presence[column as usize] != 0.0).collect();
     }
+}
+
+/// Clips a `value` to what its column's sum of `squares` and `presence` allow.
+#[inline(always)]
+fn within_reason<R: Real>(value: R, squares: R, presence: R, most_share: f64) -> R {
+    let most = squares * (presence * most_share).max(LARGEST_SURPRISE.powi(2));
+    let beyond = most.lt((value * value * presence).when(squares.differs(0.0), 0.0));
+    if R::bits(beyond) == 0 {
+        return value;
+    }
+    let limit = (most / presence).sqrt();
+    value.clamp(-limit, limit).when(beyond, value)
 }
 
 pub struct Statistics {

@@ -2,7 +2,7 @@
 
 use crate::data::{Batch, Statistics};
 use crate::error::Result;
-use crate::kernel::{Buffer, Cursor, Kernel, Plane, Real, fold, state, with_kernel};
+use crate::kernel::{Buffer, Cursor, Kernel, Plane, Real, Span, fold, scalar, state, with_kernel};
 use crate::params::Setup;
 use crate::problem::{PenaltyScale, Rescaling};
 use crate::solver::implicit::FLOOR;
@@ -45,6 +45,8 @@ pub struct Entries {
     /// 1, or the factor that suits a weight to the new scale of its column.
     pub rescalings: Buffer,
     pub has_rescalings: bool,
+    /// Whether any column is new, or new at its scale.
+    pub has_newcomers: bool,
 }
 
 impl Columns {
@@ -74,6 +76,23 @@ impl Columns {
         Ok(columns)
     }
 
+    /// Starts to load what it has for the columns of a sparse row.
+    #[inline(always)]
+    pub fn prefetch(&self, span: Span) {
+        let Statistics { moments, .. } = &self.statistics;
+        let planes = [
+            &self.sizes,
+            &self.last_visits,
+            &self.units,
+            &moments.sums,
+            &moments.sums_of_squares,
+            &moments.presence,
+        ];
+        for plane in planes {
+            scalar(0.0).prefetch(span, 1, plane);
+        }
+    }
+
     /// Takes in a row, and fills [`Self::latest`]. Means over recent rows move by the share `rate`.
     pub fn observe(&mut self, batch: &Batch, position: usize, rate: f64) {
         let Self { statistics, sizes, last_visits, units, latest, .. } = self;
@@ -81,23 +100,31 @@ impl Columns {
         statistics.moments.observe(batch, position..position + 1, centres, self.wary);
         let (moments, share) = (&statistics.moments, batch.weights[position] / statistics.mean_weight());
         let first_unit = f64::from(!matches!(self.penalty_scale, PenaltyScale::Given(_)));
-        let [length, rescaled] = with_kernel!(columns: row.span.is_sparse(), kernel => {
-            let length = fold!(kernel, row.span, 1, |at, length| {
-                let (value, old, unit) = (at.entry(row.values), at.cell(sizes), at.cell(units));
-                let size = (at.cell(&moments.sums_of_squares) / at.cell(&moments.presence).max(FLOOR)).min(FLOOR.recip());
-                let inverse = size.max(FLOOR).recip();
-                let is_set = value.splat(1.0).when((value + at.column(centres.values)).differs(0.0), 0.0);
-                at.set(sizes, size);
+        let [sizes, last_visits, units] = [sizes, last_visits, units].map(|plane| &mut **plane);
+        let [visits, gaps, rescalings] =
+            [&mut latest.visits, &mut latest.gaps, &mut latest.rescalings].map(|all| &mut **all);
+        let (squares, presence, clock) = (&*moments.sums_of_squares, &*moments.presence, self.clock);
+        let (mut has_rescalings, mut has_newcomers) = (false, false);
+        let length = with_kernel!(columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
+            let (value, old, unit) = (at.entry(row.values), at.cell(sizes), at.cell(units));
+            let size = (at.cell(squares) / at.cell(presence).max(FLOOR)).min(FLOOR.recip());
+            let raw = if centres.columns.is_empty() { value } else { value + at.column(centres.values) };
+            let is_set = value.splat(1.0).when(raw.differs(0.0), 0.0);
+            let mut rescaling = value.splat(1.0);
+            if (size - old * LARGEST_GROWTH).max(0.0).nonzero() != 0 {
+                rescaling = (old * LARGEST_GROWTH / size.max(FLOOR)).min(1.0).when(old.differs(0.0), 1.0);
+                has_newcomers = true;
+                has_rescalings |= (rescaling - 1.0).nonzero() != 0;
                 at.set(units, unit.when(unit.differs(0.0), first_unit));
-                at.set_entry(&mut latest.visits, (is_set * share).when(size.differs(0.0), 0.0));
-                at.set_entry(&mut latest.gaps, -at.cell(last_visits) + self.clock);
-                at.set(last_visits, value.splat(self.clock));
-                at.set_entry(&mut latest.rescalings, (old * LARGEST_GROWTH * inverse).min(1.0).when(old.differs(0.0), 1.0));
-                length + is_set
-            });
-            [length, fold!(kernel, row.span, 1, |at, sum| sum - at.entry(&latest.rescalings) + 1.0)]
-        });
-        latest.has_rescalings = rescaled > 0.0;
+            }
+            at.set_entry(rescalings, rescaling);
+            at.set_entry(visits, (is_set * share).when(size.differs(0.0), 0.0));
+            at.set_entry(gaps, -at.cell(last_visits) + clock);
+            at.set(last_visits, value.splat(clock));
+            at.set(sizes, size);
+            length + is_set
+        }));
+        (latest.has_rescalings, latest.has_newcomers) = (has_rescalings, has_newcomers);
         self.row_length += rate * (length + 1.0 - self.row_length);
     }
 

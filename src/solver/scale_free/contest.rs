@@ -4,8 +4,10 @@
 //! and whenever the latest have won beyond doubt, both remember half as much. If the steady weights turn out to
 //! be worse than none, the model starts again.
 
+use std::f64::consts::FRAC_1_SQRT_2;
+
 use crate::kernel::{Real, scalars};
-use crate::problem::Loss;
+use crate::problem::{Evaluation, Loss};
 
 /// The blend goes by about this many rows.
 const WINDOW: f64 = 1000.0;
@@ -33,6 +35,9 @@ scalars! {
         of_latest: Lead<T>,
         of_none: Lead<T>,
         pub mean_score: T,
+        /// The last row's steady score, and its slope at the mean one.
+        last_score: T,
+        last_slope: T,
         /// The most visits that a weight remembers.
         pub memory: T,
     }
@@ -53,6 +58,7 @@ pub struct Trial<'a, R> {
     pub y: R,
     pub weight: R,
     pub latest: R,
+    pub at_latest: Evaluation<R>,
     pub steady: R,
     /// A typical error, and what it costs.
     pub error: R,
@@ -103,9 +109,8 @@ impl<R: Real> Contest<R> {
     /// Takes in the last of so many `rows`.
     #[inline(always)]
     pub fn judge(&mut self, trial: Trial<R>, rows: f64) {
-        let Trial { loss, y, latest, steady, .. } = trial;
-        let (at_latest, at_steady, far) =
-            (loss.evaluate(y, latest), loss.evaluate(y, steady), latest - steady);
+        let Trial { loss, y, latest, at_latest, steady, .. } = trial;
+        let (at_steady, far) = (loss.evaluate(y, steady), latest - steady);
         let (gain, slope) = (at_steady.value - at_latest.value, -at_steady.derivative * far);
         let bend = at_latest.derivative.mul_add(far, slope);
         let most = y.splat(MOST_AGAINST).when(gain.lt(0.0), MOST_FOR);
@@ -127,10 +132,13 @@ impl<R: Real> Contest<R> {
     /// The mean score moves by the share `rate`.
     #[inline(always)]
     pub fn finds_reversal(&mut self, trial: Trial<R>, rate: R) -> R::Mask {
-        let (far, most) = (trial.steady - self.mean_score, trial.y.splat(MOST_FOR));
-        let harm = trial.loss.evaluate(trial.y, self.mean_score).derivative * far;
+        let (slope, most) =
+            (trial.loss.evaluate(trial.y, self.mean_score).derivative, trial.y.splat(MOST_FOR));
+        // Each row is compared with the last, or a run of like rows would pass for that many witnesses.
+        let far = (trial.steady - std::mem::replace(&mut self.last_score, trial.steady)) * FRAC_1_SQRT_2;
+        let harm = (slope - std::mem::replace(&mut self.last_slope, slope)) * FRAC_1_SQRT_2 * far;
         let [harm] = trial.in_noise([harm], harm.abs(), most);
-        self.mean_score = rate.mul_add(far, self.mean_score);
+        self.mean_score = rate.mul_add(trial.steady - self.mean_score, self.mean_score);
         self.of_none.grows_beyond(REVERSAL, harm, trial.variance(harm, far, most))
     }
 }
@@ -143,15 +151,9 @@ mod tests {
     fn contest(latest: f64, steady: f64) -> Contest<f64> {
         let mut contest = Contest { memory: 4096.0, ..Contest::default() };
         for row in 0..5000 {
-            let trial = Trial {
-                loss: &Loss::SquaredError,
-                y: f64::from(row % 2 * 2 - 1),
-                weight: 1.0,
-                latest,
-                steady,
-                error: 1.0,
-                noise: 1.0,
-            };
+            let (loss, y) = (&Loss::SquaredError, f64::from(row % 2 * 2 - 1));
+            let at_latest = loss.evaluate(y, latest);
+            let trial = Trial { loss, y, weight: 1.0, latest, at_latest, steady, error: 1.0, noise: 1.0 };
             contest.judge(trial, f64::from(row));
         }
         contest

@@ -12,9 +12,11 @@ mod columns;
 mod contest;
 mod narrow;
 mod pace;
+mod planes;
 mod refit;
 mod step;
 mod targets;
+mod terms;
 mod tracker;
 mod window;
 
@@ -25,7 +27,7 @@ use targets::TargetSample;
 use tracker::Tracker;
 
 use super::{Epoch, Online, Progress, Report, Solver, Start};
-use crate::data::{Batch, Centres, Examples, Pass, Rows, Statistics};
+use crate::data::{Batch, Centres, Examples, Moments, Pass, Rows, Statistics};
 use crate::error::Result;
 use crate::kernel::{Kernel, LANES, Lanes, Real, Shape, Span, state, with_kernel};
 use crate::model::Weights;
@@ -133,7 +135,8 @@ impl ScaleFree {
 
     /// The root mean square of the rows' weights.
     fn typical_weight(&self) -> f64 {
-        self.columns.statistics.mean_weight() * self.columns.statistics.unevenness().sqrt()
+        let Moments { rows, squared_weight, .. } = self.columns.statistics.moments;
+        (squared_weight / rows).sqrt()
     }
 
     /// Visits the first `count` of `rows`, on one thread.
@@ -157,8 +160,14 @@ impl ScaleFree {
     #[inline(always)]
     fn step<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize) {
         let row = batch.block.row_as(K::SPARSE, position);
-        let mut turn = Turn { batch, position, rows: self.rows, typical_weight: 0.0, partition: 0.0 };
+        let mut turn =
+            Turn { batch, position, rows: self.rows, mean_weight: 0.0, typical_weight: 0.0, partition: 0.0 };
+        let next = batch.block.span_after(position);
+        if K::SPARSE {
+            self.columns.prefetch(next);
+        }
         for tracker in &mut self.trackers {
+            tracker.planes.prefetch(kernel, next);
             tracker.predict(kernel, row, &self.columns);
         }
         let mut of_served = 0.0;
@@ -167,7 +176,8 @@ impl ScaleFree {
             of_served = partition(kernel, &self.trackers, |tracker| &tracker.scores.served);
         }
         self.columns.observe(batch, position, turn.rate());
-        turn.typical_weight = self.typical_weight();
+        (turn.mean_weight, turn.typical_weight) =
+            (self.columns.statistics.mean_weight(), self.typical_weight());
         for (tracker, of_epoch) in self.trackers.iter_mut().zip(&mut self.epoch_losses) {
             let losses = tracker.served_losses(kernel, turn, of_served);
             (kernel.load(of_epoch) + losses).store(of_epoch);

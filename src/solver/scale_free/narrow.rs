@@ -1,8 +1,8 @@
 //! What a stream with few columns has besides its steps: a window of rows, and a refit for each model.
 
 use super::columns::Columns;
+use super::planes::LARGEST_WEIGHT;
 use super::refit::{Circumstances, Refit};
-use super::step::LARGEST_WEIGHT;
 use super::tracker::Tracker;
 use super::window::Window;
 use crate::error::Result;

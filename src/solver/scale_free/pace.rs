@@ -37,9 +37,13 @@ pub struct Curvature<R> {
     pub first: R,
 }
 
-/// The factors of `k²/σ⁴` that go with the first visits, and with each one after them.
 #[derive(Clone, Copy)]
-pub struct Stiffness<R>(R, R);
+pub struct Stiffness<R> {
+    /// The parts of `k²/σ⁴`: that of the first visits, and that of each one up to the most that are remembered.
+    first: R,
+    each: R,
+    most_visits: R,
+}
 
 impl<R: Real> Pace<R> {
     /// Takes in a row of this `weight` that is so `far` from its target. Means move by the share `rate`.
@@ -81,18 +85,29 @@ impl<R: Real> Pace<R> {
 
 impl<R: Real> Stiffness<R> {
     #[inline(always)]
-    pub fn new(Curvature { typical, first }: Curvature<R>, row_length: f64) -> Self {
+    pub fn new(Curvature { typical, first }: Curvature<R>, row_length: f64, most_visits: R) -> Self {
         let factor = STIFFNESS.powi(2) * row_length;
-        Self(first * first * (FIRST_VISITS * factor), typical * typical * factor)
+        Self { first: first * first * (FIRST_VISITS * factor), each: typical * typical * factor, most_visits }
     }
 
     #[inline(always)]
     pub fn of_intercept(self, visits: R) -> R {
-        visits.mul_add(self.1, self.0).sqrt()
+        visits.min(self.most_visits).mul_add(self.each, self.first).sqrt()
     }
 
     #[inline(always)]
     pub fn of_weight<C: Cursor<Lanes = R>>(self, at: C, visits: C::Value, size: C::Value) -> C::Value {
-        (visits.mul_add(at.model(self.1), at.model(self.0)).sqrt() * size).min(FLOOR.recip())
+        let here = Stiffness {
+            first: at.model(self.first),
+            each: at.model(self.each),
+            most_visits: at.model(self.most_visits),
+        };
+        (here.of_intercept(visits) * size).min(FLOOR.recip())
     }
+}
+
+/// The step size for a stiffness; none for one that is still unknown.
+#[inline(always)]
+pub fn inverse<R: Real>(stiffness: R) -> R {
+    stiffness.max(FLOOR).recip().when(stiffness.differs(0.0), 0.0)
 }

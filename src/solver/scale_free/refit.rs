@@ -4,7 +4,7 @@
 //! For least squares that is exact. For other losses each row is expanded about weights that have been fitted
 //! to it, and to the few hundred rows around it, which is nearly as good.
 
-use faer::Mat;
+use faer::{ColRef, MatRef};
 
 use super::columns::Columns;
 use super::pace::Curvature;
@@ -102,7 +102,8 @@ impl Refit {
         self.past_rows *= kept;
         self.given_rows = f64::max(self.given_rows * kept - now.new_rows / HANDOVER, 0.0);
         let Curvature { typical, first } = now.curvature;
-        self.telling_rows = self.telling_rows * kept + now.new_rows * (typical / first).powi(2);
+        self.telling_rows =
+            self.telling_rows * kept + now.new_rows.min(now.valid_rows) * (typical / first).powi(2);
     }
 
     /// Moves the point to the optimum. If the window is full, its rows then join the past.
@@ -115,7 +116,7 @@ impl Refit {
             hessian = self.past_hessian.try_clone()?;
             now.window.add_hessian(&here.curvatures, &mut hessian)?;
             let step = fit.solve(&hessian, &here);
-            if !step.iter().chain(&*hessian).all(|value| value.is_finite()) {
+            if !step.iter().chain(&here.diagonal).all(|value| value.is_finite()) {
                 return Ok(());
             }
             let size = fit.advance(&step, &here);
@@ -141,7 +142,7 @@ struct Fit<'a> {
     now: &'a Circumstances<'a>,
     point: Vec<f64>,
     past_gradient: Vec<f64>,
-    past_hessian: Mat<f64>,
+    past_hessian: &'a [f64],
     /// The window's weights by their age, its scores, and the rows that it and the past count as.
     weights: Vec<f64>,
     scores: Vec<f64>,
@@ -170,7 +171,7 @@ struct Expansion {
 }
 
 impl<'a> Fit<'a> {
-    fn new(refit: &Refit, now: &'a Circumstances) -> Self {
+    fn new(refit: &'a Refit, now: &'a Circumstances) -> Self {
         let Circumstances { objective, columns, window, curvature, .. } = *now;
         let (width, order) = (window.width(), window.width() as f64 + 1.0);
         let (mut weights, mut rows, mut share) = (window.weights().to_vec(), refit.past_rows, 1.0);
@@ -210,7 +211,7 @@ impl<'a> Fit<'a> {
             now,
             point: refit.point.to_vec(),
             past_gradient: refit.past_gradient.to_vec(),
-            past_hessian: symmetric(&refit.past_hessian, width + 1, 1.0),
+            past_hessian: &refit.past_hessian,
             weights,
             scores: window.products(&refit.point),
             rows,
@@ -244,7 +245,8 @@ impl<'a> Fit<'a> {
         let mut of_rest = self.past_gradient.clone();
         for (variable, (prior, term)) in self.priors.iter().zip(&self.terms).enumerate() {
             of_rest[variable] += prior.slope + prior.curvature * (self.point[variable] - prior.anchor);
-            diagonal[variable] = self.past_hessian[(variable, variable)].abs() + prior.curvature + term.ridge;
+            diagonal[variable] =
+                self.past_hessian[variable * (self.terms.len() + 1)].abs() + prior.curvature + term.ridge;
         }
         self.now.window.accumulate((&slopes, &mut of_window), (&curvatures, &mut diagonal));
         Expansion { of_window, of_rest, diagonal, curvatures }
@@ -270,9 +272,7 @@ impl<'a> Fit<'a> {
     /// Takes a multiple of `step` that surely gains, and returns it: a power of two, or 0.
     fn advance(&mut self, step: &[f64], here: &Expansion) -> f64 {
         let moves = self.now.window.products(step);
-        let of_past: Vec<f64> = (0..self.terms.len())
-            .map(|variable| dot(self.past_hessian.col_as_slice(variable), step))
-            .collect();
+        let of_past = times_lower_triangle(self.past_hessian, &step[..self.terms.len()]);
         let of_priors: f64 =
             self.priors.iter().zip(step).map(|(prior, step)| prior.curvature * step * step).sum();
         let (rise, bend) = (dot(&here.of_rest, step), dot(&of_past, step) + of_priors);
@@ -305,4 +305,13 @@ impl<'a> Fit<'a> {
         }
         size
     }
+}
+
+/// The product of a symmetric matrix, of which the lower triangle is given, with a vector.
+fn times_lower_triangle(matrix: &[f64], vector: &[f64]) -> Vec<f64> {
+    let lower = MatRef::from_column_major_slice(matrix, vector.len(), vector.len());
+    let (below, above) = (lower * ColRef::from_slice(vector), lower.transpose() * ColRef::from_slice(vector));
+    (0..vector.len())
+        .map(|index| below[index] + above[index] - lower[(index, index)] * vector[index])
+        .collect()
 }

@@ -1,24 +1,19 @@
-//! A panel of models in a stream: their weights, and what those are at any moment.
-//!
-//! The penalty that a weight owes is paid when a row next stores its column, so reading a weight settles it first.
+//! A panel of models in a stream: all that they keep, and what happens to it between rows.
 
 use super::columns::Columns;
 use super::contest::Contest;
-use super::pace::{Pace, Stiffness};
+use super::pace::{Pace, Stiffness, inverse};
+use super::planes::{AVERAGING, Planes};
+use super::terms::Terms;
+use crate::data::Row;
 use crate::error::Result;
-use crate::kernel::{
-    Cursor, Grid, Kernel, LANES, Lanes, Plane, Real, Scalars as _, Span, fold, inlined, scalars, state,
-    update, with_kernel,
-};
+use crate::kernel::{Grid, Kernel, LANES, Lanes, Real, Scalars as _, Span, scalars, state, with_kernel};
 use crate::model::PanelWeights;
 use crate::params::Setup;
-use crate::problem::{DeadZone, Objective};
-use crate::solver::implicit::FLOOR;
+use crate::problem::Objective;
 
 /// The steady weights and the penalty remember this many rows for each visit that a latest weight does.
 pub const ROWS_PER_VISIT: f64 = 8.0;
-/// In their mean, the latest weights count as the number of their visit to one less than this power.
-pub const AVERAGING: f64 = 5.0;
 
 pub struct Tracker {
     pub grid: Grid,
@@ -50,18 +45,6 @@ pub struct Rule {
 
 state!(Rule { target_scale, weight_scale, averages });
 
-pub struct Planes {
-    pub latest: Plane,
-    pub steady: Plane,
-    /// `n`, and `k` with the ridge at the last visit.
-    pub visits: Plane,
-    pub stiffness: Plane,
-    /// Under L1 or `positive`, the pull that a weight of zero has taken without moving.
-    pub absorbed: Plane,
-}
-
-state!(Planes { latest, steady, visits, stiffness, absorbed });
-
 scalars! {
     pub struct Scalars<T> {
         pub intercept: T,
@@ -83,106 +66,28 @@ pub struct Scores {
     pub served: Lanes,
 }
 
-/// A weight once it has paid its penalty.
-pub struct Settled<V> {
-    pub latest: V,
-    pub steady: V,
-    /// The steady weight less the latest, before that paid: the two are taken to owe the same.
-    beyond: V,
-    pub absorbed: V,
-}
-
-/// How far back a model's weights go.
-#[derive(Clone, Copy)]
-pub struct Past<R> {
-    /// `T`, the rows whose penalty is in force.
-    pub horizon: R,
-    start: R,
-}
-
-impl<R: Real> Past<R> {
-    /// Zero in a column that no row has stored since the model last started again.
-    #[inline(always)]
-    pub fn unless_stale<C: Cursor<Lanes = R>>(self, at: C, columns: &Columns, value: C::Value) -> C::Value {
-        value.when(at.model(self.start).le(at.column(&columns.last_visits)), 0.0)
-    }
-}
-
 impl Rule {
     #[inline(always)]
-    pub fn has_dead_zone(&self) -> bool {
+    fn has_dead_zone(&self) -> bool {
         self.objective.l1 > 0.0 || self.positive
     }
 
     #[inline(always)]
-    pub fn past<R: Real>(&self, columns: &Columns, scalars: &Scalars<R>) -> Past<R> {
-        Past { horizon: (scalars.contest.memory * ROWS_PER_VISIT).min(columns.clock), start: scalars.start }
-    }
-
-    #[inline(always)]
-    pub fn dead_zone<C: Cursor>(&self, at: C, columns: &Columns, horizon: C::Value) -> DeadZone<C::Value> {
-        DeadZone::new(at.column(&columns.units) * horizon * self.objective.l1, self.positive)
-    }
-
-    #[inline(always)]
-    pub fn ridge<C: Cursor>(&self, at: C, columns: &Columns) -> C::Value {
-        at.column(&columns.units) * at.column(&columns.units) * self.objective.l2
-    }
-
-    #[inline(always)]
-    pub fn settle<C: Cursor>(
-        &self,
-        at: C,
-        planes: &Planes,
-        columns: &Columns,
-        past: Past<C::Lanes>,
-    ) -> Settled<C::Value> {
-        let read = inlined(
-            #[inline(always)]
-            |plane: &Plane| past.unless_stale(at, columns, at.cell(plane)),
-        );
-        let (weight, steady, stiffness) =
-            (read(&planes.latest), read(&planes.steady), at.cell(&planes.stiffness));
-        let (horizon, gap) = (at.model(past.horizon), -at.column(&columns.last_visits) + columns.clock);
-        let owed = gap.min(horizon).when(stiffness.differs(0.0), 0.0);
-        let centre = if columns.ridge_centres.is_empty() {
-            weight.splat(0.0)
-        } else {
-            at.column(&columns.ridge_centres)
-        };
-        let ridge = self.ridge(at, columns) * owed;
-        let rate = (stiffness + ridge).max(FLOOR).recip();
-        let (mut latest, mut absorbed) = (weight - (weight - centre) * (ridge * rate), weight);
-        if self.has_dead_zone() {
-            let (before, now) =
-                (self.dead_zone(at, columns, horizon - owed), self.dead_zone(at, columns, horizon));
-            latest = latest.shrink((now.high - before.high) * rate);
-            absorbed = now.absorbed(weight.mul_add(stiffness, held(before, weight, read(&planes.absorbed))));
+    pub fn terms<'a, R: Real>(&self, columns: &'a Columns, scalars: &Scalars<R>) -> Terms<'a, R> {
+        Terms {
+            l1: self.objective.l1,
+            l2: self.objective.l2,
+            positive: self.positive,
+            has_dead_zone: self.has_dead_zone(),
+            units: &columns.units,
+            ridge_centres: &columns.ridge_centres,
+            last_visits: &columns.last_visits,
+            clock: columns.clock,
+            horizon: (scalars.contest.memory * ROWS_PER_VISIT).min(columns.clock),
+            start: scalars.start,
+            has_restarted: scalars.start.nonzero() != 0,
         }
-        Settled { latest, steady, beyond: steady - weight, absorbed }
     }
-
-    /// The weight that predicts, with a `share` of the latest. It is zero where the one with the greater share is.
-    #[inline(always)]
-    pub fn blend<C: Cursor>(
-        &self,
-        at: C,
-        Settled { latest, steady, beyond, .. }: Settled<C::Value>,
-        share: C::Lanes,
-    ) -> C::Value {
-        let (share, blend) = (at.model(share), beyond.mul_add(-at.model(share) + 1.0, latest));
-        if !self.has_dead_zone() {
-            return blend;
-        }
-        let blend = blend.when(steady.when(share.lt(0.5), latest).differs(0.0), 0.0);
-        if self.positive { blend.max(0.0) } else { blend }
-    }
-}
-
-/// The pull that L1 takes from a `weight`, given what it has `absorbed` if it is zero.
-#[inline(always)]
-pub fn held<R: Real>(zone: DeadZone<R>, weight: R, absorbed: R) -> R {
-    zone.absorbed(absorbed).when(weight.le(0.0), zone.high).when((-weight).le(0.0), -zone.high)
 }
 
 impl<R: Real> Scalars<R> {
@@ -210,7 +115,7 @@ impl<R: Real> Scalars<R> {
 
 impl Tracker {
     pub fn new(setup: &Setup, grid: Grid, (target_scale, weight_scale): (f64, f64)) -> Result<Self> {
-        let (params, plane) = (&setup.params, || Plane::zeros(grid));
+        let params = &setup.params;
         let rule = Rule {
             objective: setup.rescaling().in_units(target_scale, weight_scale),
             target_scale,
@@ -220,17 +125,10 @@ impl Tracker {
             fit_intercept: params.fit_intercept,
             positive: params.positive,
         };
-        let absorbed = Plane::zeros_if(rule.has_dead_zone(), grid)?;
         Ok(Self {
             grid,
+            planes: Planes::zeros(grid, rule.has_dead_zone())?,
             rule,
-            planes: Planes {
-                latest: plane()?,
-                steady: plane()?,
-                visits: plane()?,
-                stiffness: plane()?,
-                absorbed,
-            },
             scalars: Scalars::default(),
             live: std::array::from_fn(|lane| f64::from(lane < grid.models)),
             numbers: std::array::from_fn(|lane| (grid.first + lane) as f64),
@@ -278,10 +176,9 @@ impl Tracker {
 
     /// That of the first model's intercept, or of a column of unit variance.
     pub fn step_size(&self, columns: &Columns, typical_weight: f64) -> f64 {
-        let Scalars { pace, intercept_visits, .. } = self.scalars.lane(0);
-        let stiffness =
-            Stiffness::new(pace.curvature(&self.rule.objective.loss, typical_weight), columns.row_length);
-        stiffness.of_intercept(intercept_visits).max(FLOOR).recip()
+        let Scalars { pace, contest, intercept_visits, .. } = self.scalars.lane(0);
+        let curvature = pace.curvature(&self.rule.objective.loss, typical_weight);
+        inverse(Stiffness::new(curvature, columns.row_length, contest.memory).of_intercept(intercept_visits))
     }
 
     /// Moves the intercepts so that the scores stay as they were before the centres moved by `shifts`.
@@ -289,11 +186,9 @@ impl Tracker {
         let (Self { grid, rule, planes, scalars, .. }, span) = (self, columns.statistics.span());
         with_kernel!(model: grid.layout, span.is_sparse(), kernel => {
             let mut held = scalars.hold(kernel.splat(0.0));
-            let past = rule.past(columns, &held);
-            let of_latest = fold!(kernel, span, grid.mask(), |at, sum| {
-                at.entry(shifts).mul_add(rule.settle(at, planes, columns, past).latest, sum)
-            });
-            let of_steady = of_latest + planes.steady_less_latest(kernel, (span, shifts), grid.mask(), columns, past);
+            let (terms, shifts) = (rule.terms(columns, &held), Row { span, values: shifts, start: 0 });
+            let of_latest = planes.settle(kernel, shifts, terms, false);
+            let of_steady = of_latest + planes.steady_less_latest(kernel, shifts, terms);
             (held.intercept, held.steady_intercept) = (held.intercept + of_latest, held.steady_intercept + of_steady);
             scalars.put_back(held);
         });
@@ -304,29 +199,8 @@ impl Tracker {
         let Self { grid, rule, planes, scalars, .. } = self;
         target.intercepts = with_kernel!(model: grid.layout, span.is_sparse(), kernel => {
             let held = scalars.hold(kernel.splat(0.0));
-            let (past, share) = (rule.past(columns, &held), held.contest.share());
-            update!(kernel, span, grid.mask(), |at| {
-                at.set(&mut target.values, rule.blend(at, rule.settle(at, planes, columns, past), share));
-            });
+            planes.export(kernel, span, rule.terms(columns, &held), held.contest.share(), &mut target.values);
             kernel.unload(held.blended_intercept())
         });
-    }
-}
-
-impl Planes {
-    /// How much higher the steady weights score some `values` than the latest do.
-    #[inline(always)]
-    pub fn steady_less_latest<K: Kernel>(
-        &self,
-        kernel: K,
-        (span, values): (Span, &[f64]),
-        models: u8,
-        columns: &Columns,
-        past: Past<K::Lanes>,
-    ) -> K::Lanes {
-        fold!(kernel, span, models, |at, sum| {
-            let beyond = past.unless_stale(at, columns, at.cell(&self.steady) - at.cell(&self.latest));
-            at.entry(values).mul_add(beyond, sum)
-        })
     }
 }
