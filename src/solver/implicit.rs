@@ -7,7 +7,7 @@
 use super::step::{Outcome, Scratch, Turn, Visit};
 use crate::data::Statistics;
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, Plane, Real, state, with_kernel};
+use crate::kernel::{Cursor, Kernel, Plane, Real, with_kernel};
 use crate::problem::{DeadZone, Loss, Objective, Pull};
 
 /// The least stiffness of a column. Its inverse is finite, and times a constant column's zero is zero.
@@ -24,8 +24,6 @@ pub struct Metric {
     positive: bool,
     pub has_dead_zone: bool,
 }
-
-state!(Metric { rates, intercept_rate, units, threshold });
 
 impl Metric {
     pub fn new(width: usize, objective: &Objective, positive: bool) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! The solvers. Each states its mathematics at the top of its file, and owns its state in named fields.
 //!
-//! The stochastic ones share the loop over rows in [`epoch`], and the panels and threads of [`one_vs_all`].
+//! The stochastic ones, except a stream's default, share the loop over rows in [`epoch`], and the panels and threads of [`one_vs_all`].
 //! The two functions at the end of this file are the only list of them.
 
 mod adagrad;

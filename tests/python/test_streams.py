@@ -289,6 +289,44 @@ def test_one_class_flags_nu_of_the_recent_rows(nu, draw, moves):
     assert 0.6 * nu < flagged.mean() < 1.6 * nu
 
 
+@pytest.mark.parametrize("width", [40, 4000])
+def test_the_penalty_of_a_long_stream_does_not_hold_a_new_column_back(width):
+    rng, rows = np.random.default_rng(6), 500_000
+    columns = np.where(
+        np.arange(rows) < rows - 2000, rng.integers(20, size=rows), rng.integers(25, size=rows)
+    )
+    X = sp.csr_matrix((np.ones(rows), columns, np.arange(rows + 1)), (rows, width))
+    model = make("squared_error", alpha=1e-3).partial_fit(X, 3.0 * (columns >= 20) + rng.normal(size=rows))
+    assert model.predict(sp.eye(width, format="csr")[20:25]) == pytest.approx(3, abs=0.6)
+
+
+@forms
+@pytest.mark.parametrize("loss", ["huber", "quantile", "epsilon_insensitive"])
+@pytest.mark.parametrize("row", [0, 1, 5])
+def test_a_robust_loss_gets_over_a_wild_first_target(form, loss, row):
+    X, y = problem(4000, 5, classes=0)
+    coded = np.where(np.arange(4000) == row, 999_999, y)
+    assert make(loss).partial_fit(form(X), coded).score(form(X), y) > make(loss).fit(X, y).score(X, y) - 0.01
+
+
+@forms
+def test_classes_that_change_places_are_learned_again(form):
+    X = problem(30_000, 12)[0]
+    X, y = form(X), (X[:, :5].argmax(axis=1) + (np.arange(30_000) >= 20_000)) % 5
+    old, new = (
+        make("hinge").partial_fit(X[first:25_000], y[first:25_000]).score(X[25_000:], y[25_000:])
+        for first in (0, 20_000)
+    )
+    assert old > new - 0.03
+
+
+def test_one_class_goes_on_from_fit_at_a_small_nu():
+    X = 3 + problem(100_000, 10)[0]
+    model = SGDOneClassSVM(0.001, shuffle=False).fit(X[:40_000])
+    for rows in np.split(X[40_000:50_000], [1, 100, 1000]):
+        assert 0.0004 < np.mean(model.partial_fit(rows).predict(X[50_000:]) == -1) < 0.002
+
+
 def test_a_class_weight_that_no_label_can_match_is_refused():
     X, y = problem()
     with pytest.raises(ValueError, match="class_weight"):

@@ -24,6 +24,8 @@ pub struct Columns {
     /// `σ²`, the mean square of a column where it isn't zero, and the clock, both as of the last row that stored it.
     pub sizes: Plane,
     pub last_visits: Plane,
+    /// The clock when a column first had a size.
+    pub arrivals: Plane,
     /// `u`.
     pub units: Plane,
     /// For one-class, the mean row. Otherwise empty.
@@ -34,7 +36,7 @@ pub struct Columns {
     wary: bool,
 }
 
-state!(Columns { statistics, clock, age, row_length, sizes, last_visits, units, ridge_centres });
+state!(Columns { statistics, clock, age, row_length, sizes, last_visits, arrivals, units, ridge_centres });
 
 /// For each entry of the latest row.
 #[derive(Default)]
@@ -61,6 +63,7 @@ impl Columns {
             row_length: 0.0,
             sizes: plane()?,
             last_visits: plane()?,
+            arrivals: plane()?,
             units: plane()?,
             ridge_centres: Plane::zeros_if(is_one_class, plane()?.grid)?,
             latest: Entries::default(),
@@ -76,6 +79,14 @@ impl Columns {
         Ok(columns)
     }
 
+    /// Takes the columns that it knows of to have been there from the start, and to owe no penalty.
+    pub fn resume(&mut self) {
+        for column in self.statistics.span().columns() {
+            (self.last_visits[column], self.arrivals[column]) =
+                (self.clock, f64::from(self.statistics.presence(column) > 0.0));
+        }
+    }
+
     /// Starts to load what it has for the columns of a sparse row.
     #[inline(always)]
     pub fn prefetch(&self, span: Span) {
@@ -83,6 +94,7 @@ impl Columns {
         let planes = [
             &self.sizes,
             &self.last_visits,
+            &self.arrivals,
             &self.units,
             &moments.sums,
             &moments.sums_of_squares,
@@ -95,18 +107,19 @@ impl Columns {
 
     /// Takes in a row, and fills [`Self::latest`]. Means over recent rows move by the share `rate`.
     pub fn observe(&mut self, batch: &Batch, position: usize, rate: f64) {
-        let Self { statistics, sizes, last_visits, units, latest, .. } = self;
+        let Self { statistics, sizes, last_visits, arrivals, units, latest, .. } = self;
         let (row, centres) = (batch.block.row(position), statistics.centring.centres());
         statistics.moments.observe(batch, position..position + 1, centres, self.wary);
         let (moments, share) = (&statistics.moments, batch.weights[position] / statistics.mean_weight());
         let first_unit = f64::from(!matches!(self.penalty_scale, PenaltyScale::Given(_)));
-        let [sizes, last_visits, units] = [sizes, last_visits, units].map(|plane| &mut **plane);
+        let [sizes, last_visits, arrivals, units] =
+            [sizes, last_visits, arrivals, units].map(|plane| &mut **plane);
         let [visits, gaps, rescalings] =
             [&mut latest.visits, &mut latest.gaps, &mut latest.rescalings].map(|all| &mut **all);
         let (squares, presence, clock) = (&*moments.sums_of_squares, &*moments.presence, self.clock);
         let (mut has_rescalings, mut has_newcomers) = (false, false);
         let length = with_kernel!(columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
-            let (value, old, unit) = (at.entry(row.values), at.cell(sizes), at.cell(units));
+            let (value, old) = (at.entry(row.values), at.cell(sizes));
             let size = (at.cell(squares) / at.cell(presence).max(FLOOR)).min(FLOOR.recip());
             let raw = if centres.columns.is_empty() { value } else { value + at.column(centres.values) };
             let is_set = value.splat(1.0).when(raw.differs(0.0), 0.0);
@@ -115,7 +128,9 @@ impl Columns {
                 rescaling = (old * LARGEST_GROWTH / size.max(FLOOR)).min(1.0).when(old.differs(0.0), 1.0);
                 has_newcomers = true;
                 has_rescalings |= (rescaling - 1.0).nonzero() != 0;
+                let (unit, arrival) = (at.cell(units), at.cell(arrivals));
                 at.set(units, unit.when(unit.differs(0.0), first_unit));
+                at.set(arrivals, arrival.when(arrival.differs(0.0), value.splat(clock).when(size.differs(0.0), 0.0)));
             }
             at.set_entry(rescalings, rescaling);
             at.set_entry(visits, (is_set * share).when(size.differs(0.0), 0.0));
@@ -126,6 +141,15 @@ impl Columns {
         }));
         (latest.has_rescalings, latest.has_newcomers) = (has_rescalings, has_newcomers);
         self.row_length += rate * (length + 1.0 - self.row_length);
+    }
+
+    /// The most rows that a column's weight is penalized for.
+    pub fn exposure(&self, column: usize) -> f64 {
+        self.clock
+            - absence(
+                self.arrivals[column],
+                self.statistics.moments.presence[column] / self.statistics.mean_weight(),
+            )
     }
 
     /// Makes the rows so far count for less, now that so many `rows` have joined them.
@@ -149,6 +173,13 @@ impl Columns {
         }
         shifts
     }
+}
+
+/// The rows before a column's `arrival` that owe no penalty: the more `visits` it has had since, the less its
+/// absence can have been chance.
+#[inline(always)]
+pub fn absence<R: Real>(arrival: R, visits: R) -> R {
+    arrival * (visits * visits / visits.mul_add(visits, 1.0))
 }
 
 impl Entries {

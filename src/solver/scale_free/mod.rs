@@ -125,7 +125,7 @@ impl ScaleFree {
         if columns.age > 0.0 {
             columns.refresh(&self.rescaling);
         }
-        columns.statistics.span().columns().for_each(|column| columns.last_visits[column] = columns.clock);
+        columns.resume();
         self.trackers
             .iter_mut()
             .zip(&weights.panels)

@@ -13,6 +13,9 @@ use crate::problem::Loss;
 /// A row costs the square of the columns for each model. Up to here that is a few microseconds.
 const MOST_COLUMNS: usize = 256;
 const MOST_HESSIAN_ENTRIES: usize = 1 << 18;
+/// After drift, old rows can mislead a refit by less than the latest weights' noise, and so show no more of it.
+/// It then forgets faster, by up to this factor times their share in the blend.
+const HASTE: f64 = 16.0;
 
 pub struct Narrow {
     pub window: Window,
@@ -79,6 +82,8 @@ impl Narrow {
                 if rule.averages != 0.0 {
                     read_steady(tracker, lane, &mut refit.point);
                 }
+                let forgotten = f64::max(1.0 - scalars.contest.memory / columns.clock, 0.0);
+                let haste = 1.0 + HASTE * scalars.contest.share() * forgotten;
                 let now = Circumstances {
                     objective: &rule.objective,
                     columns,
@@ -89,8 +94,9 @@ impl Narrow {
                     curvature: scalars.pace.curvature(&rule.objective.loss, typical_weight),
                     error: scalars.pace.error,
                     new_rows,
+                    most_rows: rule.fixed_memory.unwrap_or(scalars.contest.memory),
                     valid_rows: if scalars.start > 0.0 { columns.clock - scalars.start } else { f64::MAX },
-                    memory: tracker.memory(lane).max(1.0),
+                    memory: rule.fixed_memory.unwrap_or(tracker.memory(lane) / haste).max(1.0),
                 };
                 // Rows that have all been fitted exactly say nothing of the scale of a kink.
                 if now.curvature.first > 0.0 {

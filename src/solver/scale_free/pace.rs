@@ -65,6 +65,20 @@ impl<R: Real> Pace<R> {
         };
     }
 
+    /// Keeps the mean square within what the loss allows, for rows whose weights have this root mean square.
+    #[inline(always)]
+    pub fn bound(&mut self, loss: &Loss, weight: f64) {
+        self.slope_square = match *loss {
+            // Its `epsilon` may have been far larger, while a wild target set the scale.
+            Loss::Huber { epsilon } => self.slope_square.min((weight * epsilon).powi(2)),
+            // The rows on the rare side will come, though none has yet.
+            Loss::Quantile { quantile } => {
+                self.slope_square.max(weight * weight * quantile * (1.0 - quantile))
+            }
+            _ => self.slope_square,
+        };
+    }
+
     /// What a typical error costs a row.
     #[inline(always)]
     pub fn noise(self) -> R {

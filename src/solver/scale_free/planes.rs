@@ -1,6 +1,6 @@
 //! The weights of a panel in a stream, and the passes that a row makes over them.
 
-use super::columns::Columns;
+use super::columns::{Columns, absence};
 use super::pace::{Stiffness, inverse};
 use super::terms::{Cell, Terms};
 use crate::data::Row;
@@ -178,17 +178,17 @@ impl Planes {
         columns: &Columns,
     ) {
         let (models, [_, _, rates, _, visits]) = (self.models(), self.write());
-        let (sizes, rescalings) = (&*columns.sizes, &*columns.latest.rescalings);
+        let (sizes, arrivals, rescalings) =
+            (&*columns.sizes, &*columns.arrivals, &*columns.latest.rescalings);
         update!(kernel, span, models, |at| {
             // A settled weight whose column has just jumped in scale is to blame for the error, and steps alone.
             let size = at
                 .column(sizes)
                 .when(at.cell(visits).lt(SETTLED_VISITS), at.column(sizes) * at.entry(rescalings));
             let own = stiffness.of_weight(at, at.cell(visits), size);
-            at.set(
-                rates,
-                inverse(terms.ridge(at).mul_add(at.model(terms.horizon), own).when(own.differs(0.0), 0.0)),
-            );
+            let horizon =
+                at.model(terms.horizon).min(-absence(at.column(arrivals), at.cell(visits)) + terms.clock);
+            at.set(rates, inverse(terms.ridge(at).mul_add(horizon, own).when(own.differs(0.0), 0.0)));
         });
     }
 

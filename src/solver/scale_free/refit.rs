@@ -55,6 +55,8 @@ pub struct Circumstances<'a> {
     /// The rows since the last refit, and the age at which a row's weight has fallen to `1/e`.
     pub new_rows: f64,
     pub memory: f64,
+    /// The most rows that the past may count as.
+    pub most_rows: f64,
     /// The rows since the model last started again.
     pub valid_rows: f64,
 }
@@ -96,7 +98,7 @@ impl Refit {
 
     fn forget(&mut self, now: &Circumstances) {
         let remembered = self.past_rows + self.given_rows;
-        let kept = f64::min(f64::exp(-now.new_rows / now.memory), now.memory / remembered)
+        let kept = f64::min(f64::exp(-now.new_rows / now.memory), now.most_rows / remembered)
             * f64::from(now.valid_rows >= now.new_rows);
         self.past_gradient.iter_mut().chain(&mut *self.past_hessian).for_each(|sum| *sum *= kept);
         self.past_rows *= kept;
@@ -183,8 +185,8 @@ impl<'a> Fit<'a> {
         }
         let term = |variable: usize, rows: f64| match columns.units[..width].get(variable) {
             Some(unit) => Term {
-                lasso: rows * objective.l1 * unit,
-                ridge: rows * objective.l2 * unit * unit,
+                lasso: rows.min(columns.exposure(variable)) * objective.l1 * unit,
+                ridge: rows.min(columns.exposure(variable)) * objective.l2 * unit * unit,
                 positive: now.positive,
                 ..Term::default()
             },

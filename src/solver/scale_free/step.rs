@@ -112,6 +112,7 @@ impl Tracker {
         let (mut at_latest, rate) =
             (loss.evaluate(y, latest), (scalars.contest.memory + 1.0).recip().max(turn.rate()));
         scalars.pace.observe(loss, at_latest, weight, latest - y, rate);
+        scalars.pace.bound(loss, turn.typical_weight);
         let (error, noise) = (scalars.pace.error, scalars.pace.noise());
         let trial = Trial { loss, y, weight, latest, at_latest, steady, error, noise };
         let restarts = self.judge(&mut scalars.contest, trial, turn.rows, rate);
