@@ -21,7 +21,7 @@ pub use matrix::{Element, Index, IntoMatrix, Matrix};
 pub(crate) use matrix::{Indices, Values};
 pub(crate) use order::{Generator, Order, below, hold_out, seeded, shuffle};
 pub(crate) use source::{Chunk, InMemory, Pass, Query, ROW_WORK, Source, Visitor};
-pub(crate) use statistics::{Centring, Moments, Statistics};
+pub(crate) use statistics::{Centring, Moments, Statistics, beyond_rounding};
 pub(crate) use weighing::{Totals, Weighing};
 
 /// The largest magnitude accepted in X, y and the weights: products of a few of them stay finite.

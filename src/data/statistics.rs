@@ -14,6 +14,8 @@ const OFFSETS_WORTH_CENTRING: [f64; 2] = [3.0, 30.0];
 /// this share of its sum of squares. It then takes a run of huge values to change a column's scale.
 const LARGEST_SURPRISE: f64 = 10.0;
 const LARGEST_SHARE: f64 = 0.05;
+/// Values that differ by less than this share are taken to be the same.
+const ROUNDING: f64 = 16.0 * f64::EPSILON;
 
 /// What is subtracted from each column while rows are staged.
 pub struct Centring {
@@ -104,7 +106,8 @@ impl Moments {
                     let mut value = at.entry(row.values);
                     let raw = if centred { value + at.column(centres.values) } else { value };
                     if wary {
-                        value = within_reason(value, at.cell(squares), at.cell(presence), most_share);
+                        let past = beyond_rounding(at.cell(squares), at.cell(presence), raw - value);
+                        value = within_reason(value, past, at.cell(presence), most_share);
                     }
                     at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
                     at.add(sums, weight, value);
@@ -129,6 +132,12 @@ impl Moments {
         let columns = 0..self.presence.grid.width as u32;
         self.seen = columns.filter(|&column| self.presence[column as usize] != 0.0).collect();
     }
+}
+
+/// A column's sum of `squares`, or zero if its values differ from their `centre` only in the last few digits.
+#[inline(always)]
+pub fn beyond_rounding<R: Real>(squares: R, presence: R, centre: R) -> R {
+    squares.when((centre * centre * presence * ROUNDING.powi(2)).lt(squares), 0.0)
 }
 
 /// Clips a `value` to what its column's sum of `squares` and `presence` allow.
@@ -236,7 +245,7 @@ impl Statistics {
     pub fn is_constant(&self, column: usize) -> bool {
         // Without a centre, the variance is a difference of two large sums.
         let lost = self.moments.rows.sqrt() * f64::EPSILON * self.offset(column).powi(2);
-        self.variance(column) <= (16.0 * f64::EPSILON * self.mean(column)).powi(2) + 4.0 * lost
+        self.variance(column) <= (ROUNDING * self.mean(column)).powi(2) + 4.0 * lost
     }
 
     /// `m`: the mean over the rows of weight × (value − centre)².

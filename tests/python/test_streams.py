@@ -76,6 +76,22 @@ def test_one_huge_value_does_not_silence_its_column(form, loss, row, value):
 
 
 @forms
+@pytest.mark.parametrize("rows", [3, 6, 12, 200])
+@pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
+def test_a_column_that_first_varies_by_rounding_alone(form, rows, loss):
+    X, y = problem_of(loss, 3000)
+    X[:rows, 0] = np.resize([0.3, 0.1 + 0.2], rows)
+    assert make(loss).partial_fit(form(X), y).score(form(X), y) > make(loss).fit(X, y).score(X, y) - 0.01
+
+
+def test_many_levels_and_little_noise_do_not_pass_for_drift():
+    rng = np.random.default_rng(7)
+    X = np.c_[rng.normal(size=8000), np.eye(100)[rng.zipf(1.3, 8000) % 100]]
+    y = X @ np.r_[20, rng.normal(size=100)] + 0.1 * rng.normal(size=8000)
+    assert make("squared_error").partial_fit(X, y).score(X, y) > 0.9999
+
+
+@forms
 def test_a_code_for_unknown_does_not_wreck_the_other_weights(form):
     X, y = problem(3000, 20, classes=0)
     coded = X.copy()

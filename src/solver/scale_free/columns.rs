@@ -1,6 +1,6 @@
 //! What a stream knows of its columns. All its models share it.
 
-use crate::data::{Batch, Statistics};
+use crate::data::{Batch, Statistics, beyond_rounding};
 use crate::error::Result;
 use crate::kernel::{Buffer, Cursor, Kernel, Plane, Real, Span, fold, scalar, state, with_kernel};
 use crate::params::Setup;
@@ -120,12 +120,13 @@ impl Columns {
         let (mut has_rescalings, mut has_newcomers) = (false, false);
         let length = with_kernel!(columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
             let (value, old) = (at.entry(row.values), at.cell(sizes));
-            let size = (at.cell(squares) / at.cell(presence).max(FLOOR)).min(FLOOR.recip());
             let raw = if centres.columns.is_empty() { value } else { value + at.column(centres.values) };
+            let spread = beyond_rounding(at.cell(squares), at.cell(presence), raw - value);
+            let size = (spread / at.cell(presence).max(FLOOR)).min(FLOOR.recip()).when(spread.differs(0.0), old);
             let is_set = value.splat(1.0).when(raw.differs(0.0), 0.0);
             let mut rescaling = value.splat(1.0);
             if (size - old * LARGEST_GROWTH).max(0.0).nonzero() != 0 {
-                rescaling = (old * LARGEST_GROWTH / size.max(FLOOR)).min(1.0).when(old.differs(0.0), 1.0);
+                rescaling = (old / size.max(FLOOR)).when((old * LARGEST_GROWTH).lt(size.when(old.differs(0.0), 0.0)), 1.0);
                 has_newcomers = true;
                 has_rescalings |= (rescaling - 1.0).nonzero() != 0;
                 let (unit, arrival) = (at.cell(units), at.cell(arrivals));

@@ -15,7 +15,7 @@ const WINDOW: f64 = 1000.0;
 /// light of extreme rows, so a rare disaster on one must outweigh many small gains.
 const MOST_FOR: f64 = 30.0;
 const MOST_AGAINST: f64 = 1e5;
-/// The latest weights' share is never less, so that every row moves the model.
+/// The latest weights' share is never less, so that every row moves the model; unless they are far astray.
 const LEAST_SHARE: f64 = 0.01;
 /// Added to the bend, so that a few lucky rows can't give them a large share.
 const DOUBT: f64 = 8.0;
@@ -40,6 +40,8 @@ scalars! {
         last_slope: T,
         /// The most visits that a weight remembers.
         pub memory: T,
+        /// That as a share of the rows so far.
+        steadiness: T,
     }
 }
 
@@ -99,11 +101,11 @@ impl<R: Real> Lead<R> {
 }
 
 impl<R: Real> Contest<R> {
-    /// `λ`, for a slope one standard deviation less than it seems.
+    /// `λ`, for a slope one standard deviation less than it seems, or up to two if there has been no drift.
     #[inline(always)]
     pub fn share(self) -> R {
-        let slope = self.slope - self.slope_variance.sqrt();
-        (slope / (self.bend + DOUBT)).clamp(LEAST_SHARE, 1.0)
+        let slope = self.slope - self.slope_variance.sqrt() * (self.steadiness + 1.0);
+        (slope / (self.bend + DOUBT)).clamp((self.bend * WINDOW.recip()).max(1.0).recip() * LEAST_SHARE, 1.0)
     }
 
     /// Takes in the last of so many `rows`.
@@ -126,6 +128,7 @@ impl<R: Real> Contest<R> {
         let halved =
             (self.memory * 0.5).max(SHORTEST_MEMORY).when(self.bend.lt(self.slope * 2.0), self.memory);
         self.memory = self.memory.min(halved).when(drifts, self.memory);
+        self.steadiness = (self.memory * (rows + 1.0).recip()).min(1.0);
     }
 
     /// Whether the steady weights have now been shown to point the wrong way, so that none would be better.
@@ -161,7 +164,7 @@ mod tests {
 
     #[test]
     fn the_blend_is_near_the_best_one() {
-        assert!((contest(-2.0, 1.0).share() - 1.0 / 3.0).abs() < 0.02);
+        assert!((contest(-2.0, 1.0).share() - 1.0 / 3.0).abs() < 0.04);
         assert_eq!(contest(0.5, 0.0).share(), LEAST_SHARE);
     }
 

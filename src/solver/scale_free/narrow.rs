@@ -16,6 +16,8 @@ const MOST_HESSIAN_ENTRIES: usize = 1 << 18;
 /// After drift, old rows can mislead a refit by less than the latest weights' noise, and so show no more of it.
 /// It then forgets faster, by up to this factor times their share in the blend.
 const HASTE: f64 = 16.0;
+/// With fewer rows a refit would lose every contest, which would pass for more drift.
+const LEAST_ROWS_PER_COLUMN: f64 = 10.0;
 
 pub struct Narrow {
     pub window: Window,
@@ -75,6 +77,7 @@ impl Narrow {
         if new_rows <= width as f64 && window.room() > 0 {
             return Ok(());
         }
+        let least_rows = LEAST_ROWS_PER_COLUMN * (width as f64 + 1.0);
         for tracker in trackers {
             for (lane, model) in (0..tracker.grid.models).zip(tracker.grid.first..) {
                 let (refit, rule) = (&mut self.refits[model], &tracker.rule);
@@ -94,9 +97,9 @@ impl Narrow {
                     curvature: scalars.pace.curvature(&rule.objective.loss, typical_weight),
                     error: scalars.pace.error,
                     new_rows,
-                    most_rows: rule.fixed_memory.unwrap_or(scalars.contest.memory),
+                    most_rows: rule.fixed_memory.unwrap_or(scalars.contest.memory.max(least_rows)),
                     valid_rows: if scalars.start > 0.0 { columns.clock - scalars.start } else { f64::MAX },
-                    memory: rule.fixed_memory.unwrap_or(tracker.memory(lane) / haste).max(1.0),
+                    memory: rule.fixed_memory.unwrap_or(f64::max(tracker.memory(lane) / haste, least_rows)),
                 };
                 // Rows that have all been fitted exactly say nothing of the scale of a kink.
                 if now.curvature.first > 0.0 {

@@ -12,6 +12,8 @@ use crate::solver::implicit::FLOOR;
 pub const AVERAGING: f64 = 5.0;
 /// A weight with fewer visits has been fitted to whatever scale its column had, and goes with a change of it.
 const SETTLED_VISITS: f64 = 100.0;
+/// A settled one, as given weights are, stays still until so many values have shown the size of its column.
+const SIZING_VISITS: f64 = 3.5;
 /// Only values hundreds of orders of magnitude apart get this far. Within it, no product overflows.
 pub const LARGEST_WEIGHT: f64 = 1e105;
 
@@ -180,11 +182,13 @@ impl Planes {
         let (models, [_, _, rates, _, visits]) = (self.models(), self.write());
         let (sizes, arrivals, rescalings) =
             (&*columns.sizes, &*columns.arrivals, &*columns.latest.rescalings);
+        let (presence, enough) =
+            (&*columns.statistics.moments.presence, SIZING_VISITS * columns.statistics.mean_weight());
         update!(kernel, span, models, |at| {
             // A settled weight whose column has just jumped in scale is to blame for the error, and steps alone.
-            let size = at
-                .column(sizes)
-                .when(at.cell(visits).lt(SETTLED_VISITS), at.column(sizes) * at.entry(rescalings));
+            let for_settled =
+                at.entry(rescalings).when((-at.column(presence)).lt(-enough), 0.0) * at.column(sizes);
+            let size = at.column(sizes).when(at.cell(visits).lt(SETTLED_VISITS), for_settled);
             let own = stiffness.of_weight(at, at.cell(visits), size);
             let horizon =
                 at.model(terms.horizon).min(-absence(at.column(arrivals), at.cell(visits)) + terms.clock);
