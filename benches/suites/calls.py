@@ -72,7 +72,7 @@ def online_peers():
 
 
 def batches():
-    """`partial_fit` on 10,000 rows, as "auto" and as "scale_free", which makes no refits, beside scikit-learn."""
+    """`partial_fit` on 10,000 rows, beside scikit-learn. "scale_free" makes no refits."""
     for shape in [
         Shape(100_000, 10, 2),
         Shape(100_000, 100, 2),

@@ -108,7 +108,7 @@ def loss(y, predictions):
 
 
 def progressive():
-    """Losses, not times: the default beside the best of river (with a scaler on dense rows), VW and our FTRL."""
+    """Losses, not times, beside the best of river (with a scaler on dense rows), Vowpal Wabbit and FTRL."""
     for streams in flights, shipped_with_river, flipping:
         for name, X, y in streams():
             peers = {

@@ -161,7 +161,7 @@ class BaseStreamingSGD(BaseSGD):
         return self
 
     def _train_with_new_params(self, fitted: Fitted, data: tuple[Any, Any, Floats | None]) -> None:
-        """Put the current parameters in force with a batch. Only a new integer seed restarts the order of the rows."""
+        """Train under the current parameters. Only a new integer seed restarts the order of the rows."""
         old = json.loads(fitted.core.params)
         seed = self.random_state if isinstance(self.random_state, Integral) else old["random_state"]
         params = self._params(fitted.targets, random_state=seed, default_alpha=old["default_alpha"])

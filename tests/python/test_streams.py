@@ -1,4 +1,4 @@
-"""`partial_fit` under the default schedule: awkward rows, late arrivals, drift, and weights from elsewhere."""
+"""The default `partial_fit`: awkward rows, late arrivals, drift, and weights from elsewhere."""
 
 import pickle
 
@@ -89,6 +89,15 @@ def test_many_levels_and_little_noise_do_not_pass_for_drift():
     X = np.c_[rng.normal(size=8000), np.eye(100)[rng.zipf(1.3, 8000) % 100]]
     y = X @ np.r_[20, rng.normal(size=100)] + 0.1 * rng.normal(size=8000)
     assert make("squared_error").partial_fit(X, y).score(X, y) > 0.9999
+
+
+@narrow
+def test_a_code_for_unknown_is_heeded_at_once(form):
+    X, y = problem(3100, 5, classes=0)
+    X[3000, 0] = 999_999
+    assert make("squared_error").partial_fit(form(X[:3010]), y[:3010]).predict(X[[3000]]) == pytest.approx(
+        y[3000], abs=3
+    )
 
 
 @forms

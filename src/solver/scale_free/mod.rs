@@ -5,8 +5,8 @@
 //! the latest or, with few columns, the optimum of the rows so far ([`refit`]). Their [`contest`] on each new row
 //! decides the blend that predicts, and how much both remember.
 //!
-//! Whatever needs a pass over the model happens at the end of a round. Rounds end at fixed row counts, so the size
-//! of the batches doesn't matter, and are long enough to add only a constant cost to each row.
+//! Whatever needs a pass over the model happens at the end of a round. Only the rows decide where rounds end, so the size
+//! of the batches doesn't matter, and they are long enough to add only a constant cost to each row.
 
 mod columns;
 mod contest;
@@ -139,22 +139,39 @@ impl ScaleFree {
         (squared_weight / rows).sqrt()
     }
 
-    /// Visits the first `count` of `rows`, on one thread.
-    fn visit(&mut self, examples: Examples, rows: Rows, count: usize) -> Result<()> {
-        let (batch, mut done) = (&mut Batch::default(), 0);
-        while done < count {
-            batch.stage(examples, rows.skip(done), count - done, self.columns.statistics.centres())?;
-            self.columns.latest.make_room(batch.block.stored())?;
-            self.targets.iter_mut().enumerate().for_each(|(model, sample)| sample.observe(batch, model));
-            self.narrow.iter_mut().for_each(|narrow| narrow.window.push(batch));
-            with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => {
-                for position in 0..batch.block.len() {
-                    self.step(kernel, batch, position);
-                }
-            });
-            done += batch.block.len();
+    /// Visits a few of `rows`, but none beyond the end of the round. Returns how many.
+    fn visit<'a>(
+        &mut self,
+        batch: &mut Batch<'a>,
+        examples: Examples<'a>,
+        rows: Rows<'a>,
+        most: usize,
+    ) -> Result<usize> {
+        let (first, most) = (self.rows, most.min((self.round_end - self.rows).max(1.0) as usize));
+        batch.stage(examples, rows, most, self.columns.statistics.centres())?;
+        self.columns.latest.make_room(batch.block.stored())?;
+        with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => for position in 0..batch.block.len() {
+            self.step(kernel, batch, position);
+            self.keep(batch, position);
+            if self.rows >= self.round_end {
+                break;
+            }
+        });
+        Ok((self.rows - first).max(1.0) as usize)
+    }
+
+    /// Keeps what the end of the round needs of a row.
+    fn keep(&mut self, batch: &Batch, position: usize) {
+        self.targets.iter_mut().enumerate().for_each(|(model, sample)| {
+            sample.observe(batch.target(position, model), batch.weights[position])
+        });
+        if let Some(narrow) = &mut self.narrow {
+            narrow.window.push(batch, position);
+            // The steady weight of a column that is new, or new at its scale, may be far off.
+            if self.columns.latest.has_newcomers {
+                self.round_end = self.round_end.min(self.rows + narrow.rows_until_refit());
+            }
         }
-        Ok(())
     }
 
     #[inline(always)]
@@ -289,10 +306,10 @@ impl Online for ScaleFree {
         let of_refit = self.narrow.as_ref().map_or(0, |_| self.shape.width.pow(2) / LANES);
         let entries = examples.data.x.work_per_row() + self.columns.statistics.centres().columns.len();
         let work = self.shape.models * (LANES * entries + of_refit);
+        let mut batch = Batch::default();
         pass.in_slices(rows.len(), work, |_, mut length, _| {
             while length > 0 {
-                let count = length.min((self.round_end - self.rows).max(1.0) as usize);
-                self.visit(examples, rows, count)?;
+                let count = self.visit(&mut batch, examples, rows, length)?;
                 (rows, length) = (rows.skip(count), length - count);
                 if self.rows >= self.round_end {
                     self.end_round()?;

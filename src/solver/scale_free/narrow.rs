@@ -70,11 +70,16 @@ impl Narrow {
         self.refits.iter_mut().for_each(|refit| refit.follow_centres(&by_column, self.window.width()));
     }
 
-    /// Replaces the steady weights, once there are more rows than columns.
+    /// A refit waits for more new rows than columns, which pay for its factorization.
+    pub fn rows_until_refit(&self) -> f64 {
+        f64::max(self.refitted_rows + self.window.width() as f64 + 1.0 - self.window.len() as f64, 0.0)
+    }
+
+    /// Replaces the steady weights, if that is due.
     pub fn refit(&mut self, trackers: &mut [Tracker], columns: &Columns, typical_weight: f64) -> Result<()> {
         let (window, width) = (&self.window, self.window.width());
         let new_rows = window.len() as f64 - self.refitted_rows;
-        if new_rows <= width as f64 && window.room() > 0 {
+        if self.rows_until_refit() > 0.0 && window.room() > 0 {
             return Ok(());
         }
         let least_rows = LEAST_ROWS_PER_COLUMN * (width as f64 + 1.0);

@@ -1,6 +1,6 @@
 //! The running scale of a stream's targets.
 
-use crate::data::{Batch, Distribution, below, seeded};
+use crate::data::{Distribution, below, seeded};
 use crate::error::Result;
 use crate::kernel::{Buffer, state};
 use crate::problem::Loss;
@@ -26,20 +26,15 @@ impl TargetSample {
         Ok(Self { sample, offered: 0.0, last_target: f64::MAX, target_sum: 0.0, target_weight: 0.0 })
     }
 
-    pub fn observe(&mut self, batch: &Batch, model: usize) {
-        for position in 0..batch.block.len() {
-            let (y, weight) = (batch.target(position, model), batch.weights[position]);
-            (self.target_sum, self.target_weight) =
-                (self.target_sum + weight * y, self.target_weight + weight);
-            if y != std::mem::replace(&mut self.last_target, y) {
-                let count = self.offered as usize;
-                let slot =
-                    if count < SAMPLE_SIZE { count } else { below(&mut seeded(count as u64), count + 1) };
-                if let Some(point) = self.sample.as_chunks_mut().0.get_mut(slot) {
-                    *point = [y, weight];
-                }
-                self.offered += 1.0;
+    pub fn observe(&mut self, y: f64, weight: f64) {
+        (self.target_sum, self.target_weight) = (self.target_sum + weight * y, self.target_weight + weight);
+        if y != std::mem::replace(&mut self.last_target, y) {
+            let count = self.offered as usize;
+            let slot = if count < SAMPLE_SIZE { count } else { below(&mut seeded(count as u64), count + 1) };
+            if let Some(point) = self.sample.as_chunks_mut().0.get_mut(slot) {
+                *point = [y, weight];
             }
+            self.offered += 1.0;
         }
     }
 

@@ -58,9 +58,9 @@ impl Window {
         self.window_rows.chunks_exact(padded(self.width + 1)).take(self.len())
     }
 
-    pub fn push(&mut self, batch: &Batch) {
+    pub fn push(&mut self, batch: &Batch, position: usize) {
         let (stride, capacity) = (padded(self.width + 1), self.window_weights.len());
-        for position in 0..batch.block.len().min(self.room()) {
+        if self.room() > 0 {
             let (index, row) = (self.len(), batch.block.row(position));
             let target = &mut self.window_rows[index * stride..][..stride];
             match row.span.listed {
