@@ -105,8 +105,13 @@ impl Columns {
         }
     }
 
+    fn is_untrusted(&self) -> bool {
+        self.wary && self.clock <= UNTRUSTED_ROWS
+    }
+
     /// Takes in a row, and fills [`Self::latest`]. Means over recent rows move by the share `rate`.
     pub fn observe(&mut self, batch: &Batch, position: usize, rate: f64) {
+        let is_untrusted = self.is_untrusted();
         let Self { statistics, sizes, last_visits, arrivals, units, latest, .. } = self;
         let (row, centres) = (batch.block.row(position), statistics.centring.centres());
         statistics.moments.observe(batch, position..position + 1, centres, self.wary);
@@ -117,12 +122,16 @@ impl Columns {
         let [visits, gaps, rescalings] =
             [&mut latest.visits, &mut latest.gaps, &mut latest.rescalings].map(|all| &mut **all);
         let (squares, presence, clock) = (&*moments.sums_of_squares, &*moments.presence, self.clock);
+        let (weight, of_last_visit) =
+            (batch.weights[position], if is_untrusted { 0.0 } else { clock.max(1.0).recip() });
         let (mut has_rescalings, mut has_newcomers) = (false, false);
         let length = with_kernel!(columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
             let (value, old) = (at.entry(row.values), at.cell(sizes));
             let raw = if centres.columns.is_empty() { value } else { value + at.column(centres.values) };
             let spread = beyond_rounding(at.cell(squares), at.cell(presence), raw - value);
-            let size = (spread / at.cell(presence).max(FLOOR)).min(FLOOR.recip()).when(spread.differs(0.0), old);
+            let size = (spread / at.cell(presence).max(weight)).min(FLOOR.recip()).when(spread.differs(0.0), old);
+            // A weight fitted to a lull in its column would be wild once that ends, so sizes fall slowly.
+            let size = size.max(old * (at.cell(last_visits) * of_last_visit));
             let is_set = value.splat(1.0).when(raw.differs(0.0), 0.0);
             let mut rescaling = value.splat(1.0);
             if (size - old * LARGEST_GROWTH).max(0.0).nonzero() != 0 {
@@ -155,7 +164,7 @@ impl Columns {
 
     /// Makes the rows so far count for less, now that so many `rows` have joined them.
     pub fn fade(&mut self, rows: f64) {
-        if self.wary && self.clock <= UNTRUSTED_ROWS {
+        if self.is_untrusted() {
             return self.statistics.forget();
         }
         self.statistics.fade((1.0 - rows / self.age).max(0.5).powi(RECENCY));

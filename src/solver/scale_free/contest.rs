@@ -18,7 +18,7 @@ const MOST_AGAINST: f64 = 1e5;
 /// The latest weights' share is never less, so that every row moves the model; unless they are far astray.
 const LEAST_SHARE: f64 = 0.01;
 /// Added to the bend, so that a few lucky rows can't give them a large share.
-const DOUBT: f64 = 8.0;
+const DOUBT: f64 = 4.0;
 /// The standard deviations of a lead that show drift, and a reversal.
 const DRIFT: f64 = 3.5;
 const REVERSAL: f64 = 6.0;

@@ -206,7 +206,15 @@ impl<'a> Fit<'a> {
             let given_rows = if anchor == 0.0 { 0.0 } else { refit.given_rows };
             // The rows that it stands for balanced their share of the penalty.
             let slope = -term(variable, given_rows).residual(anchor, 0.0);
-            Prior { curvature: (cautious + curvature.typical * given_rows) * moment, anchor, slope }
+            // A few rows' moment may be tiny by chance.
+            let least = columns.sizes[..width]
+                .get(variable)
+                .map_or(0.0, |size| size * (order / columns.age).min(1.0));
+            Prior {
+                curvature: cautious * moment.max(least) + curvature.typical * given_rows * moment,
+                anchor,
+                slope,
+            }
         };
         let narrowing = (order / rows).min(1.0).powf(0.25);
         Self {
