@@ -196,7 +196,7 @@ fn an_interrupted_sparse_batch_is_undone_rounds_and_all() {
         let mut learner = Learner::new(&Params::regressor(), 1 << 14, data(1).outputs(), true).unwrap();
         learner.partial_fit(&data(40), &mut ()).map(|()| learner).unwrap()
     });
-    assert!(matches!(interrupted.partial_fit(&data(400), &mut Impatient(2)), Err(Error::Interrupted)));
+    assert!(matches!(interrupted.partial_fit(&data(400), &mut Impatient(0)), Err(Error::Interrupted)));
     interrupted.partial_fit(&data(400), &mut ()).and(steady.partial_fit(&data(400), &mut ())).unwrap();
     assert_eq!(weights(&interrupted), weights(&steady));
 
