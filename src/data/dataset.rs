@@ -107,11 +107,11 @@ impl<'a> Dataset<'a> {
             .map_or(Ok(()), |at| Err(Error::Target { row: at / outputs, value: values[at], expected }))
     }
 
-    /// Whether all values are known to be so moderate that the scale-free rule can't overflow on them.
+    /// Whether all values are so moderate that the scale-free rule can't overflow on them.
     pub(crate) fn is_tame(&self) -> bool {
         let values = if let Targets::Values { values, .. } = self.targets { values } else { &[] };
         let moderate = |value: &f64| value.abs() <= TAME;
-        self.x.bound().iter().any(moderate)
+        self.x.is_within(TAME)
             && values.iter().all(moderate)
             && self.weights.unwrap_or_default().iter().all(moderate)
     }

@@ -183,9 +183,15 @@ impl<'a> Matrix<'a> {
         self.row_length() * if self.is_sparse() { 4 } else { 1 } + super::ROW_WORK
     }
 
-    /// A bound on the values of a sparse matrix. Those of a dense one are unknown until they are read.
-    pub(crate) fn bound(&self) -> Option<f64> {
-        self.pattern.as_ref().map(|pattern| pattern.magnitude)
+    /// Whether no value is NaN or beyond `bound`. A dense matrix has to be read for that.
+    pub(crate) fn is_within(&self, bound: f64) -> bool {
+        fn all_within<T: Element>(values: &[T], bound: f64) -> bool {
+            values.iter().fold(true, |all, &value| all & (value.into().abs() <= bound))
+        }
+        match &self.pattern {
+            Some(pattern) => pattern.magnitude <= bound,
+            None => with_slice!(Values: &self.values, values => all_within(values, bound)),
+        }
     }
 
     /// The column of each value of a sparse matrix.

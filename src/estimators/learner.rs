@@ -95,8 +95,11 @@ impl Learner {
             (training, held_out) =
                 (InMemory::new(data, factors, Some(rows)), Some(InMemory::new(data, factors, Some(held))));
         }
-        let (tame, held_out) =
-            (options.start.is_none() && data.is_tame(), held_out.as_mut().map(|rows| rows as _));
+        // To know it of dense rows would cost a pass.
+        let (tame, held_out) = (
+            options.start.is_none() && data.x.is_sparse() && data.is_tame(),
+            held_out.as_mut().map(|rows| rows as _),
+        );
         let mut learner = Self::fit_rows(
             setup,
             &mut AllRows::Here(&mut training),
