@@ -85,8 +85,11 @@ fn learn(
     pass: &mut Pass,
 ) -> Result<()> {
     let x = &examples.data.x;
-    let tame =
-        memory.tame && examples.data.is_tame() && examples.factors.iter().all(|&factor| factor <= TAME);
+    // Dense rows must be read to know it, and only the default schedule gains by that.
+    let tame = memory.tame
+        && (x.is_sparse() || setup.params.is_scale_free())
+        && examples.data.is_tame()
+        && examples.factors.iter().all(|&factor| factor <= TAME);
     let Some(solver) = current.solver_mut() else { return Err(Error::NotFitted) };
     if tame
         && setup.params.is_scale_free()
