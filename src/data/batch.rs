@@ -22,6 +22,18 @@ impl<'a> Examples<'a> {
         self.data.weight(row) * if self.factors.is_empty() { 1.0 } else { self.factors[self.data.class(row)] }
     }
 
+    /// Writes those of a block's worth of `rows`; zero beyond the last.
+    #[inline(always)]
+    pub fn write_weights(&self, rows: Rows, weights: &mut ByRow) {
+        let (used, unused) = weights.split_at_mut(rows.len().min(BLOCK_ROWS));
+        if self.is_weighted() {
+            used.iter_mut().zip(rows.iter()).for_each(|(weight, row)| *weight = self.weight(row));
+        } else {
+            used.fill(1.0);
+        }
+        unused.fill(0.0);
+    }
+
     pub fn is_weighted(&self) -> bool {
         self.data.weights.is_some() || !self.factors.is_empty()
     }
@@ -33,7 +45,7 @@ impl<'a> Examples<'a> {
             return Ok(all.collect());
         }
         let (weighty, absent): (Vec<u32>, Vec<u32>) = all.partition(|&row| self.weight(row as usize) > 0.0);
-        self.data.x.for_each_block(Rows::Listed(&absent), Centres::default(), false, |_| Ok(()))?;
+        self.data.x.for_each_block(Rows::Listed(&absent), |_| Ok(()))?;
         Ok(weighty)
     }
 }
@@ -49,7 +61,7 @@ pub struct Batch<'a> {
     /// Zero beyond the last row.
     pub weights: ByRow,
     /// The rows of the next batch, for those who want to prefetch.
-    pub upcoming: &'a [u32],
+    upcoming: ([u32; BLOCK_ROWS], usize),
 }
 
 impl<'a> Batch<'a> {
@@ -58,7 +70,7 @@ impl<'a> Batch<'a> {
     pub fn each(
         &mut self,
         examples: Examples<'a>,
-        rows: Rows<'a>,
+        rows: Rows,
         count: usize,
         centres: Centres,
         mut visit: impl FnMut(&Self) -> Result<()>,
@@ -76,30 +88,37 @@ impl<'a> Batch<'a> {
     pub fn stage(
         &mut self,
         examples: Examples<'a>,
-        rows: Rows<'a>,
+        rows: Rows,
         limit: usize,
         centres: Centres,
     ) -> Result<()> {
-        let data = examples.data;
-        data.x.stage(rows, limit, centres, &mut self.block)?;
-        let count = self.block.len();
-        self.upcoming =
-            if let Rows::Listed(upcoming) = rows.skip(count).take(count) { upcoming } else { &[] };
+        examples.data.x.stage(rows, limit, centres, &mut self.block)?;
+        self.describe(examples, rows);
+        Ok(())
+    }
+
+    /// Looks up the targets and weights of the block, which has the first few of `rows`.
+    pub fn describe(&mut self, examples: Examples, rows: Rows) {
+        let (data, count) = (examples.data, self.block.len());
+        self.upcoming.1 = 0;
+        if let upcoming @ Rows::Listed(_) = rows.skip(count) {
+            self.upcoming = (upcoming.first(), upcoming.len().min(count));
+        }
         self.stage_targets(&data.targets);
 
-        self.weights = std::array::from_fn(|position| f64::from(position < count));
-        if examples.is_weighted() {
-            self.upcoming.iter().for_each(|&row| prefetch(data.weights.unwrap_or_default(), row as usize));
-            for (weight, &row) in self.weights.iter_mut().zip(self.block.ids()) {
-                *weight = examples.weight(row as usize);
-            }
-        }
-        Ok(())
+        examples.write_weights(rows.take(count), &mut self.weights);
+        data.weights
+            .inspect(|weights| self.upcoming().iter().for_each(|&row| prefetch(weights, row as usize)));
+    }
+
+    #[inline(always)]
+    pub fn upcoming(&self) -> &[u32] {
+        &self.upcoming.0[..self.upcoming.1]
     }
 
     fn stage_targets(&mut self, targets: &Targets) {
         let rows = self.block.ids().iter().map(|&row| row as usize);
-        let upcoming = self.upcoming.iter().map(|&row| row as usize);
+        let upcoming = self.upcoming.0[..self.upcoming.1].iter().map(|&row| row as usize);
         self.targets.clear();
         (self.targets_per_row, self.classes) = (1, false);
         match *targets {

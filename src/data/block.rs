@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use crate::error::Result;
-use crate::kernel::{Buffer, LANES, Span, TILE, padded, prefetch};
+use crate::kernel::{Buffer, Kernel, LANES, Span, TILE, padded, prefetch, with_kernel};
 
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;
@@ -49,15 +49,20 @@ impl Rows<'_> {
     /// A block's worth of row numbers; 0 beyond the end.
     #[inline(always)]
     pub fn first(self) -> [u32; BLOCK_ROWS] {
+        let mut ids = [0; BLOCK_ROWS];
         match self {
-            Self::Listed(rows) => rows
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(|at| rows.get(at).map_or(0, |&row| row))),
-            Self::Between(start, end) => {
-                std::array::from_fn(|at| if start + at < end { (start + at) as u32 } else { 0 })
+            Self::Listed(rows) => match rows.first_chunk() {
+                Some(all) => ids = *all,
+                None => ids[..rows.len()].copy_from_slice(rows),
+            },
+            Self::Between(start, _) => {
+                let count = self.len().min(BLOCK_ROWS) as u32;
+                for (id, at) in ids.iter_mut().zip(0..) {
+                    *id = if at < count { start as u32 + at } else { 0 };
+                }
             }
         }
+        ids
     }
 
     #[inline(always)]
@@ -86,6 +91,16 @@ pub struct Centres<'a> {
     pub values: &'a [f64],
     /// The columns whose centre isn't zero, in order.
     pub columns: &'a [u32],
+}
+
+impl Centres<'_> {
+    /// Their product with one model's weights.
+    pub fn times(self, weights: &[f64]) -> f64 {
+        if self.columns.len() * LANES > self.values.len() {
+            return with_kernel!(dense: kernel => kernel.dot(Span::all(self.values.len()), 1, self.values, weights));
+        }
+        self.columns.iter().map(|&column| self.values[column as usize] * weights[column as usize]).sum()
+    }
 }
 
 /// Staged rows. Dense rows are padded with zeros to whole vectors. Sparse rows have no duplicates or zeros.

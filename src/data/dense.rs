@@ -2,7 +2,7 @@
 
 use super::{Block, Centres, Element, LARGEST, Rows};
 use crate::error::Result;
-use crate::kernel::{LANES, Real, Simd, inlined, load, padded, prefetch, splat};
+use crate::kernel::{LANES, Real, Simd, Vector, inlined, load, padded, prefetch, splat};
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]
@@ -24,14 +24,7 @@ pub fn stage<S: Simd, T: Element>(
         for (target, (&row, next)) in targets {
             prefetch(values, next as usize * width);
             prefetch(values, next as usize * width + width - 1);
-            let (start, wanted) =
-                (row as usize * width, magnitude.each_lane(|lane| lane as f64).lt(width as f64));
-            let vector = match values.get(start..start + LANES) {
-                Some(with_neighbours) => load(simd, with_neighbours).when(wanted, 0.0),
-                None => {
-                    magnitude.each_lane(|lane| if lane < width { values[start + lane].into() } else { 0.0 })
-                }
-            };
+            let vector = load_fewer(simd, &values[row as usize * width..], width);
             magnitude += vector.abs();
             if centred { vector - load(simd, centres.values) } else { vector }.store(target);
         }
@@ -60,4 +53,16 @@ pub fn stage<S: Simd, T: Element>(
         magnitude += size;
     }
     Ok(magnitude.sum() <= LARGEST)
+}
+
+/// The first `count` of `source`, and zeros to fill a vector.
+#[inline(always)]
+pub fn load_fewer<S: Simd, T: Element>(simd: S, source: &[T], count: usize) -> Vector<S> {
+    let zero = splat(simd, 0.0);
+    match source.get(..LANES) {
+        Some(with_neighbours) => {
+            load(simd, with_neighbours).when(zero.each_lane(|lane| lane as f64).lt(count as f64), 0.0)
+        }
+        None => zero.each_lane(|lane| if lane < count { source[lane].into() } else { 0.0 }),
+    }
 }

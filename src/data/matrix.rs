@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use ndarray::{ArrayBase, ArrayView2, Data, Ix2};
 use sprs::{CsMatBase, CsMatViewI, SpIndex};
 
+use super::in_place::{self, Products, Reader};
 use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
 use crate::error::{Error, Result, require_length};
-use crate::kernel::{TILE, vectorized};
+use crate::kernel::{Kernel, TILE, scalar, vectorized};
 
 /// Rows and columns are numbered in 32 bits. Stored entries are not limited.
 const MOST_ROWS_OR_COLUMNS: usize = u32::MAX as usize;
@@ -230,18 +231,53 @@ impl<'a> Matrix<'a> {
         Ok(())
     }
 
+    /// Selects the first few of `rows` in `block`, as [`Self::stage`] does, and writes their products with one
+    /// model's `weights`. Dense rows aren't copied, so the block has only their numbers.
+    pub(crate) fn multiply<'b>(
+        &'b self,
+        rows: Rows,
+        weights: &[f64],
+        block: &mut Block<'b>,
+        products: &mut [f64],
+    ) -> Result<()> {
+        if self.is_sparse() {
+            self.stage(rows, BLOCK_ROWS, Centres::default(), block)?;
+            for (position, product) in products[..block.len()].iter_mut().enumerate() {
+                let (row, kernel) = (block.row_as(true, position), scalar(0.0));
+                block.fetch_ahead(position);
+                kernel.prefetch(block.span_after(position), 1, weights);
+                *product = kernel.dot(row.span, 1, row.values, weights);
+            }
+            return Ok(());
+        }
+        self.read_in_place(rows, block, &mut Products { weights, products })
+    }
+
+    /// Selects the first few of some dense `rows` in `block`, and hands them to `reader`.
+    pub(super) fn read_in_place(
+        &self,
+        rows: Rows,
+        block: &mut Block,
+        reader: &mut impl Reader,
+    ) -> Result<()> {
+        block.select(rows, BLOCK_ROWS, self.columns, false);
+        let selected = (&*block, &rows.skip(self.block_rows.next_multiple_of(TILE)).first());
+        if !vectorized!(simd => with_slice!(Values: &self.values, values => in_place::read(simd, values, selected, reader)))
+        {
+            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+        }
+        Ok(())
+    }
+
     /// Stages all of `rows`, a block at a time.
     pub(crate) fn for_each_block(
         &self,
         mut rows: Rows,
-        centres: Centres,
-        tiles: bool,
         mut visit: impl FnMut(&Block) -> Result<()>,
     ) -> Result<()> {
         let mut block = Block::default();
-        block.wants_tiles = tiles;
         while !rows.is_empty() {
-            self.stage(rows, BLOCK_ROWS, centres, &mut block)?;
+            self.stage(rows, BLOCK_ROWS, Centres::default(), &mut block)?;
             visit(&block)?;
             rows = rows.skip(block.len());
         }

@@ -5,7 +5,9 @@ mod block;
 mod dataset;
 mod dense;
 mod distribution;
+mod in_place;
 mod matrix;
+mod moments;
 mod order;
 mod source;
 mod sparse;
@@ -19,9 +21,10 @@ pub(crate) use distribution::{Bins, Distribution};
 pub use matrix::{Element, Index, IntoMatrix, Matrix};
 #[cfg(feature = "python")]
 pub(crate) use matrix::{Indices, Values};
+pub(crate) use moments::{Moments, beyond_rounding};
 pub(crate) use order::{Generator, Order, below, hold_out, seeded, shuffle};
 pub(crate) use source::{Chunk, InMemory, Pass, Query, ROW_WORK, Source, Visitor};
-pub(crate) use statistics::{Centring, Moments, Statistics, beyond_rounding};
+pub(crate) use statistics::{Centring, Statistics};
 pub(crate) use weighing::{Totals, Weighing};
 
 /// The largest magnitude accepted in X, y and the weights: products of a few of them stay finite.

@@ -16,6 +16,8 @@ pub fn seeded(seed: u64) -> Generator {
 pub enum Order<'a> {
     AsGiven,
     Shuffled(&'a mut Generator),
+    /// Shuffled, except that up to so many neighbours may stay together, which spares the cache.
+    InRuns(&'a mut Generator, usize),
     /// As many draws as rows, with replacement.
     Drawn(&'a mut Generator),
 }

@@ -142,6 +142,15 @@ impl Source for InMemory<'_> {
                 rows = if rows.is_empty() { self.row_numbers() } else { rows };
                 shuffle(generator, &mut rows);
             }
+            Order::InRuns(generator, length) => {
+                let mut starts: Vec<usize> = (0..self.rows()).step_by(length).collect();
+                shuffle(generator, &mut starts);
+                rows.clear();
+                rows.reserve(self.rows());
+                for start in starts {
+                    rows.extend((start..self.rows().min(start + length)).map(|position| self.nth(position)));
+                }
+            }
             Order::Drawn(generator) => {
                 rows = (0..self.rows()).map(|_| self.nth(below(generator, self.rows()))).collect();
                 return self.visit(Some(&rows), visit);

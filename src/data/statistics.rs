@@ -1,21 +1,14 @@
 //! Running statistics of the columns: a centre for each, and the weighted moments about it.
 
-use std::ops::Range;
-
-use super::{Batch, Block, Centres};
+use super::moments::{Moments, ROUNDING};
+use super::{Block, Centres};
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, Plane, Real, Span, state, with_kernel};
+use crate::kernel::{Plane, Span, state};
 
 /// A column of sparse data is centred if its squared mean is this many times its variance: for data that is
 /// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
 /// in most rows, so they stay about as sparse as they were.
 const OFFSETS_WORTH_CENTRING: [f64; 2] = [3.0, 30.0];
-/// In a stream, a value counts as no more than this many root mean squares of its column so far, or than
-/// this share of its sum of squares. It then takes a run of huge values to change a column's scale.
-const LARGEST_SURPRISE: f64 = 10.0;
-const LARGEST_SHARE: f64 = 0.05;
-/// Values that differ by less than this share are taken to be the same.
-const ROUNDING: f64 = 16.0 * f64::EPSILON;
 
 /// What is subtracted from each column while rows are staged.
 pub struct Centring {
@@ -41,115 +34,6 @@ impl Centring {
     pub fn centres(&self) -> Centres<'_> {
         Centres { values: &self.centres, columns: &self.columns }
     }
-}
-
-/// Sums over centred rows.
-pub struct Moments {
-    pub rows: f64,
-    pub entries: f64,
-    /// The number of rows that were dense. Until there is one, passes visit only the columns `seen`.
-    pub dense_rows: f64,
-    pub total_weight: f64,
-    pub squared_weight: f64,
-    /// For each column, the weighted sums of the values, of their squares, and of 1 where it isn't zero.
-    pub sums: Plane,
-    pub sums_of_squares: Plane,
-    pub presence: Plane,
-    seen: Vec<u32>,
-}
-
-state!(Moments { rows, entries, dense_rows, total_weight, squared_weight, sums, sums_of_squares, presence });
-
-impl Moments {
-    pub fn zeros(width: usize) -> Result<Self> {
-        let plane = || Plane::by_column(width);
-        Ok(Self {
-            rows: 0.0,
-            entries: 0.0,
-            dense_rows: 0.0,
-            total_weight: 0.0,
-            squared_weight: 0.0,
-            sums: plane()?,
-            sums_of_squares: plane()?,
-            presence: plane()?,
-            seen: Vec::new(),
-        })
-    }
-
-    /// Counts a column as seen, for one that has a centre or a weight before any row stores it.
-    pub fn include(&mut self, column: usize) {
-        if self.presence[column] == 0.0 {
-            self.presence[column] = f64::MIN_POSITIVE;
-            self.seen.push(column as u32);
-        }
-    }
-
-    /// Adds rows that were staged with `centres`. If `wary`, a value far beyond its column's others counts as less.
-    pub fn observe(&mut self, batch: &Batch, positions: Range<usize>, centres: Centres, wary: bool) {
-        let (block, centred) = (&batch.block, !centres.columns.is_empty());
-        let (sums, squares, presence) = (&mut *self.sums, &mut *self.sums_of_squares, &mut *self.presence);
-        with_kernel!(columns: block.is_sparse(), kernel => {
-            for position in positions.clone() {
-                let (row, weight) = (block.row(position), batch.weights[position]);
-                self.entries += row.values.len() as f64;
-                block.fetch_ahead(position);
-                for &column in row.span.listed.unwrap_or_default() {
-                    if presence[column as usize] == 0.0 {
-                        presence[column as usize] = f64::MIN_POSITIVE;
-                        self.seen.push(column);
-                    }
-                }
-                self.total_weight += weight;
-                self.squared_weight += weight * weight;
-                let most_share = LARGEST_SHARE / weight;
-                kernel.update(row.span, 1, #[inline(always)] |at| {
-                    let mut value = at.entry(row.values);
-                    let raw = if centred { value + at.column(centres.values) } else { value };
-                    if wary {
-                        let past = beyond_rounding(at.cell(squares), at.cell(presence), raw - value);
-                        value = within_reason(value, past, at.cell(presence), most_share);
-                    }
-                    at.add(presence, weight, value.splat(1.0).when(raw.differs(0.0), 0.0));
-                    at.add(sums, weight, value);
-                    at.add(squares, weight, value * value);
-                });
-            }
-        });
-        self.rows += positions.len() as f64;
-        self.dense_rows += if block.is_sparse() { 0.0 } else { positions.len() as f64 };
-    }
-
-    /// Puts the seen columns in order, so that passes over them run through memory.
-    fn sort_seen(&mut self) {
-        if self.seen.len() > self.presence.grid.width / 16 {
-            self.find_seen()
-        } else {
-            self.seen.sort_unstable()
-        }
-    }
-
-    fn find_seen(&mut self) {
-        let columns = 0..self.presence.grid.width as u32;
-        self.seen = columns.filter(|&column| self.presence[column as usize] != 0.0).collect();
-    }
-}
-
-/// A column's sum of `squares`, or zero if its values differ from their `centre` only in the last few digits.
-#[inline(always)]
-pub fn beyond_rounding<R: Real>(squares: R, presence: R, centre: R) -> R {
-    squares.when((centre * centre * presence * ROUNDING.powi(2)).lt(squares), 0.0)
-}
-
-/// Clips a `value` to what its column's sum of `squares` and `presence` allow.
-#[inline(always)]
-fn within_reason<R: Real>(value: R, squares: R, presence: R, most_share: f64) -> R {
-    let most = squares * (presence * most_share).max(LARGEST_SURPRISE.powi(2));
-    let beyond = most.lt((value * value * presence).when(squares.differs(0.0), 0.0));
-    if R::bits(beyond) == 0 {
-        return value;
-    }
-    let limit = (most / presence).sqrt();
-    value.clamp(-limit, limit).when(beyond, value)
 }
 
 pub struct Statistics {

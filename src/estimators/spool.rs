@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{FitOptions, Learner, Monitor};
-use crate::data::{Centres, Dataset, Generator, Outputs, Row, Rows, Source, Targets, below, seeded};
+use crate::data::{Dataset, Generator, Outputs, Row, Rows, Source, Targets, below, seeded};
 use crate::error::{Error, Result};
 use crate::fit::AllRows;
 use crate::io::{Schema, Store, Stored, SvmlightReader, Table, read_ahead};
@@ -69,7 +69,7 @@ impl Spool {
             self.indicator = self.indicator.max(Some(labels.columns()));
         }
         let mut labels = Vec::new();
-        data.x.for_each_block(Rows::Between(0, data.x.rows()), Centres::default(), false, |block| {
+        data.x.for_each_block(Rows::Between(0, data.x.rows()), |block| {
             block.ids().iter().enumerate().try_for_each(|(position, &row)| {
                 let row = row as usize;
                 labels.clear();

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rows::{AllRows, Kind, Question};
-use crate::data::{BLOCK_ROWS, Batch, Bins, Centres, Chunk, Distribution, Pass, Query};
+use crate::data::{Bins, Chunk, Distribution, Pass, Query};
 use crate::error::Result;
 use crate::kernel::{Buffer, Shape};
 use crate::model::Weights;
@@ -18,7 +18,7 @@ const MOST_HISTOGRAMS: usize = 8;
 pub struct Scores {
     weights: Buffer,
     bins: Bins,
-    /// Whether the last histogram left them in the rows' dual variables.
+    /// Whether an earlier pass has left them in the rows' last dual variables.
     kept: bool,
 }
 
@@ -40,6 +40,7 @@ impl Query for Scores {
         pass: &mut Pass,
     ) -> Result<()> {
         let x = &examples.data.x;
+        let duals = duals.rchunks_mut(x.rows().max(1)).next().unwrap_or_default();
         if self.kept {
             rows.iter().for_each(|row| self.bins.add(histogram, duals[row], examples.weight(row)));
             return (pass.progress)(rows.len());
@@ -49,16 +50,12 @@ impl Query for Scores {
             &self.weights[..x.columns()],
             &[0.0],
         )?;
-        let (mut batch, mut scores) = (Batch::default(), [0.0; 2 * BLOCK_ROWS]);
-        pass.in_slices(rows.len(), x.work_per_row(), |start, length, _| {
-            batch.each(examples, rows.skip(start), length, Centres::default(), |batch| {
-                let rows = batch.block.ids().iter().zip(batch.weights);
-                for ((&row, weight), &mut score) in rows.zip(weights.score_block(&batch.block, &mut scores)) {
-                    self.bins.add(histogram, score, weight);
-                    duals.get_mut(row as usize).into_iter().for_each(|kept| *kept = score);
-                }
-                Ok(())
-            })
+        weights.score_examples((examples, rows), pass, |batch, scores| {
+            for ((&row, weight), &mut score) in batch.block.ids().iter().zip(batch.weights).zip(scores) {
+                self.bins.add(histogram, score, weight);
+                duals.get_mut(row as usize).into_iter().for_each(|kept| *kept = score);
+            }
+            Ok(())
         })
     }
 }
@@ -71,8 +68,9 @@ pub struct Boundary {
 }
 
 /// Finds it to within half of one of so many `exact_rows`, which needs a dual variable for each; or else roughly.
+/// The rows' products with the weights may be `kept` there already.
 pub fn find(
-    weights: &Weights,
+    (weights, kept): (&Weights, bool),
     nu: f64,
     exact_rows: Option<f64>,
     rows: &mut AllRows,
@@ -84,7 +82,7 @@ pub fn find(
         centre: -panel.intercepts[0],
         unit: squared_norm.max(panel.intercepts[0].abs()).clamp(1e-280, 1e280),
     };
-    let mut question = Scores { weights: panel.values.try_clone()?, bins, kept: false };
+    let mut question = Scores { weights: panel.values.try_clone()?, bins, kept };
     let mut boundary = Boundary { offset: bins.centre, separates: true };
     for _ in 0..MOST_HISTOGRAMS {
         let scores = Distribution::of_histogram(&rows.sum_over(sample, &question, pass)?);

@@ -20,6 +20,8 @@ pub struct Checked<'a, 'b, 'c> {
     plan: Plan,
     rows: &'a mut AllRows<'b>,
     log: &'a mut Log<'c>,
+    /// Whether the rows' last dual variables are their products with the latest weights, for the one-class offset.
+    has_products: bool,
 }
 
 /// Weights, and how each part of them stands if they have been measured.
@@ -35,6 +37,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
             plan: Plan::new(problem, &log.setup.params, matches!(rows, AllRows::Sharded(_))),
             rows,
             log,
+            has_products: false,
         }
     }
 
@@ -50,7 +53,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         } else {
             1 + of_newton * usize::from(!self.plan.may_finish)
         };
-        self.rows.keep_duals(duals * setup.shape.models)?;
+        self.rows.keep_duals(duals * setup.shape.models + usize::from(problem.has_offset()))?;
 
         let (mut result, ending) = if self.plan.epochs == 0 {
             self.log.record.method = Method::Newton;
@@ -193,6 +196,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         let mut newton = Newton::new(self.problem, goal, beginning);
         // Without a tolerance, the passes go on for as long as was asked.
         let has_own_end = shown.is_some() || setup.params.tol.is_some() && !setup.params.early_stopping;
+        self.has_products &= shown.is_some();
         let mut ending = None;
         while ending.is_none() && !(has_own_end && newton.is_done()) {
             let sums = self.log.counted(|pass| self.rows.sum(&newton.next_pass()?, pass))?;
@@ -225,12 +229,24 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         let loss_of = |model| (&problem.part_of(model).objective.loss, problem.part_of(model).baseline.cap);
         let has_duals = progress.is_some_and(|parts| parts.iter().any(|part| part.dual_residual.is_finite()));
         let add = |pass: &mut Pass| {
-            source.pass(Order::AsGiven, &mut |chunk| {
-                let chunk = Chunk { duals: if has_duals { chunk.duals } else { &mut [] }, ..chunk };
-                add_losses(Some(weights), loss_of, chunk, &mut sums, pass)
+            source.pass(Order::AsGiven, &mut |Chunk { examples, rows, duals }| {
+                let (run, intercept) = (examples.data.x.rows(), weights.panels[0].intercepts[0]);
+                let (pulls, products) =
+                    duals.split_at_mut(duals.len() - run * usize::from(problem.has_offset()));
+                let pulls = &pulls[..if has_duals { run * weights.shape.models } else { 0 }];
+                weights.score_examples((examples, rows), pass, |batch, scores| {
+                    for (&row, score) in
+                        batch.block.ids().iter().zip(&*scores).filter(|_| problem.has_offset())
+                    {
+                        products[row as usize] = score - intercept;
+                    }
+                    add_losses((batch, scores), loss_of, pulls, &mut sums);
+                    Ok(())
+                })
             })
         };
         if counted { self.log.counted(add) } else { self.log.uncounted(add) }?;
+        self.has_products = problem.has_offset();
 
         let standing = |(number, part): (usize, &Part)| {
             let total = |of: fn(&Losses) -> f64| sums[part.models.clone()].iter().map(of).sum::<f64>();
@@ -264,6 +280,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
             let is_worse =
                 standing.value > baseline.value && !params.early_stopping && !problem.is_one_class();
             if !goal.is_acceptable(part, *standing) && (is_worse || standing.value == f64::MAX) {
+                self.has_products = false;
                 *standing = Standing::new(baseline.value, baseline.floor).bounded_by(*standing);
                 for (model, &intercept) in models.clone().zip(&baseline.intercepts) {
                     weights
@@ -285,9 +302,9 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         }
         if problem.is_one_class() {
             let exact_rows = problem.fit_intercept.then_some(problem.rows());
-            let boundary = self
-                .log
-                .uncounted(|pass| boundary::find(weights, params.nu(), exact_rows, self.rows, pass))?;
+            let boundary = self.log.uncounted(|pass| {
+                boundary::find((weights, self.has_products), params.nu(), exact_rows, self.rows, pass)
+            })?;
             exact_rows.inspect(|_| weights.set_intercept(0, -boundary.offset));
             if !boundary.separates || standings[0].size <= problem.parts[0].baseline.floor {
                 return Ok([None, Some(Warning::SurroundsOrigin)]);

@@ -2,7 +2,7 @@
 
 use super::measure::{Losses, add_losses};
 use super::{Current, Warning};
-use crate::data::{Chunk, Examples, Pass, Rows, Source};
+use crate::data::{Batch, Centres, Examples, Pass, Rows, Source};
 use crate::error::{Error, Result};
 use crate::model::Weights;
 use crate::params::Setup;
@@ -33,7 +33,17 @@ pub fn refuse_blow_up(loss: f64, reference: f64) -> Result<()> {
 fn mean_loss(setup: &Setup, weights: Option<&Weights>, examples: Examples, rows: Rows) -> Result<f64> {
     let (loss, mut sums) = (setup.loss(), vec![Losses::default(); setup.shape.models]);
     let pass = &mut Pass { threads: 1, progress: &mut |_| Ok(()) };
-    add_losses(weights, |_| (&loss, f64::MAX), Chunk { examples, rows, duals: &mut [] }, &mut sums, pass)?;
+    let models = sums.len();
+    let mut add = |batch: &Batch, scores: &mut [f64]| {
+        add_losses((batch, scores), |_| (&loss, f64::MAX), &[], &mut sums);
+        Ok(())
+    };
+    match weights {
+        Some(weights) => weights.score_examples((examples, rows), pass, add)?,
+        None => Batch::default().each(examples, rows, rows.len(), Centres::default(), |batch| {
+            add(batch, &mut vec![0.0; batch.block.len() * models])
+        })?,
+    }
     Ok(sums.iter().map(|sums| sums.loss).sum::<f64>() / rows.len() as f64)
 }
 

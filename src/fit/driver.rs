@@ -74,7 +74,7 @@ fn unchecked(
     };
     let diagnosis = if setup.params.task == Task::OneClass {
         let boundary = log.uncounted(|pass| {
-            boundary::find(&current.model().weights, setup.params.nu(), None, rows, pass)
+            boundary::find((&current.model().weights, false), setup.params.nu(), None, rows, pass)
         })?;
         (!boundary.separates).then_some(Warning::SurroundsOrigin)
     } else {

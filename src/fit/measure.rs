@@ -1,9 +1,7 @@
 //! The loss of given weights on given rows, and the slack of the rows' dual variables.
 
-use crate::data::{BLOCK_ROWS, Batch, Centres, Chunk, Pass};
-use crate::error::Result;
+use crate::data::{BLOCK_ROWS, Batch};
 use crate::kernel::{LANES, Real, splat, vectorized};
-use crate::model::Weights;
 use crate::problem::Loss;
 
 /// One model's weighted sums.
@@ -14,49 +12,41 @@ pub struct Losses {
     pub slack: f64,
 }
 
-/// Adds a chunk to each model's `sums`, with the slack if the chunk has dual variables. `loss_of` gives a
-/// model's loss and its cap. No `weights` stands for zeros.
+/// Adds a scored batch to each model's `sums`, with the slack if the rows have `duals`, which are one run for each
+/// model. `loss_of` gives a model's loss and its cap.
 pub fn add_losses<'a>(
-    weights: Option<&Weights>,
+    (batch, scores): (&Batch, &mut [f64]),
     loss_of: impl Fn(usize) -> (&'a Loss, f64),
-    Chunk { examples, rows, duals }: Chunk,
+    duals: &[f64],
     sums: &mut [Losses],
-    pass: &mut Pass,
-) -> Result<()> {
-    let (x, models) = (&examples.data.x, sums.len());
-    let (mut batch, mut scores) = (Batch::default(), vec![0.0; rows.len().min(BLOCK_ROWS) * models + LANES]);
-    batch.block.wants_tiles = true;
-    pass.in_slices(rows.len(), models * x.work_per_row(), |start, length, _| {
-        batch.each(examples, rows.skip(start), length, Centres::default(), |batch| {
-            let block = &batch.block;
-            let scores = match weights {
-                Some(weights) => weights.score_block(block, &mut scores),
-                None => &mut scores[..block.len() * models],
-            };
-            if matches!(loss_of(0).0, Loss::Softmax) {
-                scores.chunks_exact_mut(models).for_each(into_log_shares);
-            }
-            for (model, sums) in sums.iter_mut().enumerate() {
-                // Beyond the last row the first is repeated, without weight.
-                let (mut own, mut pulls) = ([scores[model]; BLOCK_ROWS], [0.0; BLOCK_ROWS]);
-                own.iter_mut().zip(scores[model..].iter().step_by(models)).for_each(|(own, &score)| *own = score);
+) {
+    let (block, models) = (&batch.block, sums.len());
+    if matches!(loss_of(0).0, Loss::Softmax) {
+        scores.chunks_exact_mut(models).for_each(into_log_shares);
+    }
+    // Beyond the last row the scores are zero, and have no weight.
+    let [mut own, mut pulls] = [[0.0; BLOCK_ROWS]; 2];
+    for (model, sums) in sums.iter_mut().enumerate() {
+        (0..block.len()).for_each(|position| own[position] = scores[position * models + model]);
+        if !duals.is_empty() {
+            let duals = &duals[model * (duals.len() / models)..];
+            pulls.iter_mut().zip(block.ids()).for_each(|(pull, &row)| *pull = duals[row as usize]);
+        }
+        let (targets, (loss, cap)) = (batch.model_targets(model), loss_of(model));
+        vectorized!(simd => {
+            let [mut whole, mut capped, mut slack] = [splat(simd, 0.0); 3];
+            for vector in 0..block.len().div_ceil(LANES) {
+                let [y, score, pull, weight] = [&targets, &own, &pulls, &batch.weights].map(#[inline(always)] |row| whole.nth(row, vector));
+                let (at, counts) = (loss.evaluate(y, score), weight.differs(0.0));
+                whole = weight.mul_add(at.value, whole).when(counts, whole);
+                capped = weight.mul_add(at.value.min(cap), capped).when(counts, capped);
                 if !duals.is_empty() {
-                    pulls.iter_mut().zip(block.ids()).for_each(|(pull, &row)| *pull = duals[model * x.rows() + row as usize]);
+                    slack = weight.mul_add(loss.slack(y, score, at, loss.dual(y, weight, pull)), slack).when(counts, slack);
                 }
-                let (targets, (loss, cap)) = (batch.model_targets(model), loss_of(model));
-                vectorized!(simd => for vector in 0..block.len().div_ceil(LANES) {
-                    let [y, score, pull, weight] = [&targets, &own, &pulls, &batch.weights].map(#[inline(always)] |row| splat(simd, 0.0).nth(row, vector));
-                    let at = loss.evaluate(y, score);
-                    sums.loss += (weight * at.value).sum();
-                    sums.capped_loss += (weight * at.value.min(cap)).sum();
-                    if !duals.is_empty() {
-                        sums.slack += (weight * loss.slack(y, score, at, loss.dual(y, weight, pull))).when(weight.differs(0.0), 0.0).sum();
-                    }
-                });
             }
-            Ok(())
-        })
-    })
+            (sums.loss, sums.capped_loss, sums.slack) = (sums.loss + whole.sum(), sums.capped_loss + capped.sum(), sums.slack + slack.sum());
+        });
+    }
 }
 
 fn into_log_shares(scores: &mut [f64]) {

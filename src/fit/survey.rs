@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::{AllRows, Kind, Question};
 use crate::data::{
-    self, Batch, Bins, Centring, Chunk, Distribution, Moments, Outputs, Pass, Query, Statistics, Totals,
+    self, Bins, Centring, Chunk, Distribution, Moments, Outputs, Pass, Query, Statistics, Totals,
 };
 use crate::error::{Error, Result};
 use crate::kernel::{Buffer, LANES, Plane, Real, splat, state, vectorized};
@@ -271,12 +271,9 @@ impl Query for Columns {
     fn add(&self, Chunk { examples, rows, .. }: Chunk, moments: &mut Moments, pass: &mut Pass) -> Result<()> {
         let unweighted = (!self.weighted).then(|| data::Dataset { weights: None, ..examples.data.clone() });
         let examples = unweighted.as_ref().map_or(examples, |data| data::Examples::new(data, &[]));
-        let (centring, mut batch) = (Centring::new(self.width, &self.centres)?, Batch::default());
+        let centring = Centring::new(self.width, &self.centres)?;
         pass.in_slices(rows.len(), 4 * examples.data.x.work_per_row(), |start, length, _| {
-            batch.each(examples, rows.skip(start), length, centring.centres(), |batch| {
-                moments.observe(batch, 0..batch.block.len(), centring.centres(), false);
-                Ok(())
-            })
+            moments.observe_all(examples, rows.skip(start).take(length), centring.centres())
         })
     }
 }

@@ -115,7 +115,7 @@ impl Source for Stored<'_> {
                     visit,
                 )
             }
-            Order::Shuffled(generator) => {
+            Order::Shuffled(generator) | Order::InRuns(generator, _) => {
                 self.visit(&self.mixed_chunks(generator), |rows| shuffle(generator, rows), visit)
             }
             Order::Drawn(generator) => {

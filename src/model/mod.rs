@@ -133,7 +133,7 @@ impl LinearModel {
             ));
         }
         let mut room = Vec::new();
-        self.weights.score(x, rows, |_, scores| {
+        self.weights.score(x, rows, |scores| {
             let values = match what {
                 Prediction::Score => scores,
                 Prediction::Value => self.link.decide(self.outputs, scores),

@@ -2,9 +2,8 @@
 
 use super::link::best_class;
 use super::{Link, Weights};
-use crate::data::{BLOCK_ROWS, Batch, Centres, Chunk, Order, Outputs, Pass, Source};
+use crate::data::{Chunk, Order, Outputs, Pass, Source};
 use crate::error::{Error, Result};
-use crate::kernel::LANES;
 
 /// The weighted sums behind one output's R², about the first target so that an offset costs no digits.
 #[derive(Clone, Copy, Default)]
@@ -36,41 +35,34 @@ impl Spread {
 pub fn score(weights: &Weights, link: Link, source: &mut dyn Source, pass: &mut Pass) -> Result<f64> {
     let models = weights.shape.models;
     let (mut total, mut correct, mut spreads) = (0.0, 0.0, Vec::new());
-    let mut scores = vec![0.0; BLOCK_ROWS * models + LANES];
     source.pass(Order::AsGiven, &mut |Chunk { examples, rows, .. }| {
-        let (data, mut batch) = (examples.data, Batch::default());
-        let slice = |start, length, _| {
-            batch.each(examples, rows.skip(start), length, Centres::default(), |batch| {
-                for (position, scores) in
-                    weights.score_block(&batch.block, &mut scores).chunks_exact(models).enumerate()
-                {
-                    let (weight, target) = (batch.weights[position], |model| batch.target(position, model));
-                    total += weight;
-                    match data.outputs() {
-                        Outputs::Classes(count) => {
-                            let class = data.class(batch.block.ids()[position] as usize);
-                            correct += weight * f64::from(best_class(scores, count) == class);
-                        }
-                        Outputs::Labels(_) => {
-                            let right =
-                                |(label, &score): (usize, &f64)| (score > 0.0) == (target(label) > 0.0);
-                            correct += weight * f64::from(scores.iter().enumerate().all(right));
-                        }
-                        Outputs::Values(_) => {
-                            spreads.resize(models, Spread::default());
-                            for (output, spread) in spreads.iter_mut().enumerate() {
-                                spread.add(target(output), link.mean(scores[output]), weight);
-                            }
-                        }
-                        Outputs::Novelty => {
-                            return Err(Error::Data("a one-class model has no score".to_owned()));
+        let data = examples.data;
+        weights.score_examples((examples, rows), pass, |batch, scores| {
+            for (position, scores) in scores.chunks_exact(models).enumerate() {
+                let (weight, target) = (batch.weights[position], |model| batch.target(position, model));
+                total += weight;
+                match data.outputs() {
+                    Outputs::Classes(count) => {
+                        let class = data.class(batch.block.ids()[position] as usize);
+                        correct += weight * f64::from(best_class(scores, count) == class);
+                    }
+                    Outputs::Labels(_) => {
+                        let right = |(label, &score): (usize, &f64)| (score > 0.0) == (target(label) > 0.0);
+                        correct += weight * f64::from(scores.iter().enumerate().all(right));
+                    }
+                    Outputs::Values(_) => {
+                        spreads.resize(models, Spread::default());
+                        for (output, spread) in spreads.iter_mut().enumerate() {
+                            spread.add(target(output), link.mean(scores[output]), weight);
                         }
                     }
+                    Outputs::Novelty => {
+                        return Err(Error::Data("a one-class model has no score".to_owned()));
+                    }
                 }
-                Ok(())
-            })
-        };
-        pass.in_slices(rows.len(), data.x.work_per_row() * models, slice)
+            }
+            Ok(())
+        })
     })?;
     let mean_r2 = || spreads.iter().map(|spread| spread.r2(total)).sum::<f64>() / models as f64;
     Ok(if spreads.is_empty() { correct / total } else { mean_r2() })

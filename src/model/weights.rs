@@ -1,6 +1,6 @@
 //! The weights that predict, in the caller's coordinates.
 
-use crate::data::{BLOCK_ROWS, Block, Centres, Matrix, Rows};
+use crate::data::{BLOCK_ROWS, Batch, Block, Centres, Examples, Matrix, Pass, Rows};
 use crate::error::{Error, Result, require_length};
 use crate::kernel::{Buffer, Grid, Kernel, LANES, Lanes, Real, Shape, TILE, with_kernel};
 
@@ -141,19 +141,59 @@ impl Weights {
         self.panels.iter().flat_map(|weights| &weights.intercepts[..weights.grid.models]).copied().collect()
     }
 
-    /// Calls `consume` with each block of `rows` and its scores, row after row.
-    pub fn score(&self, x: &Matrix, rows: Rows, mut consume: impl FnMut(&Block, &mut [f64])) -> Result<()> {
-        let mut scores = vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES];
-        x.for_each_block(rows, Centres::default(), self.shape.models > 1, |block| {
-            consume(block, self.score_block(block, &mut scores));
+    /// Calls `consume` with the scores of each block of `rows`, row after row.
+    pub fn score(&self, x: &Matrix, mut rows: Rows, mut consume: impl FnMut(&mut [f64])) -> Result<()> {
+        let (mut block, mut scores) = (Block::default(), self.room_for_scores(rows));
+        while !rows.is_empty() {
+            consume(self.score_first(x, rows, &mut block, &mut scores)?);
+            rows = rows.skip(block.len());
+        }
+        Ok(())
+    }
+
+    /// The same as a pass, with the rows' numbers, targets and weights.
+    pub fn score_examples(
+        &self,
+        (examples, rows): (Examples, Rows),
+        pass: &mut Pass,
+        mut consume: impl FnMut(&Batch, &mut [f64]) -> Result<()>,
+    ) -> Result<()> {
+        let (x, mut batch, mut scores) = (&examples.data.x, Batch::default(), self.room_for_scores(rows));
+        pass.in_slices(rows.len(), self.shape.models * x.work_per_row(), |start, length, _| {
+            let mut rest = rows.skip(start).take(length);
+            while !rest.is_empty() {
+                let scores = self.score_first(x, rest, &mut batch.block, &mut scores)?;
+                batch.describe(examples, rest);
+                consume(&batch, scores)?;
+                rest = rest.skip(batch.block.len());
+            }
             Ok(())
         })
     }
 
-    /// `scores` needs room for one vector beyond the scores.
-    pub fn score_block<'a>(&self, block: &Block, scores: &'a mut [f64]) -> &'a mut [f64] {
-        with_kernel!(rows: self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
-        &mut scores[..block.len() * self.shape.models]
+    /// Whole vectors are written, so there is one to spare.
+    fn room_for_scores(&self, rows: Rows) -> Vec<f64> {
+        vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES]
+    }
+
+    /// Selects the first few of `rows` in `block`, and scores them.
+    fn score_first<'a, 'b>(
+        &self,
+        x: &'b Matrix,
+        rows: Rows,
+        block: &mut Block<'b>,
+        scores: &'a mut [f64],
+    ) -> Result<&'a mut [f64]> {
+        if self.shape.models == 1 {
+            let PanelWeights { values, intercepts, .. } = &self.panels[0];
+            x.multiply(rows, values, block, scores)?;
+            scores[..block.len()].iter_mut().for_each(|score| *score += intercepts[0]);
+        } else {
+            block.wants_tiles = true;
+            x.stage(rows, BLOCK_ROWS, Centres::default(), block)?;
+            with_kernel!(rows: self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
+        }
+        Ok(&mut scores[..block.len() * self.shape.models])
     }
 
     #[inline(always)]

@@ -185,6 +185,11 @@ impl Problem {
         !self.ridge_centres.is_empty()
     }
 
+    /// Whether it is one-class with an offset to be found.
+    pub fn has_offset(&self) -> bool {
+        self.is_one_class() && self.fit_intercept
+    }
+
     /// What the usual one-class objective has beyond the one about the mean row: `ν − ν‖mean‖²/2`.
     pub fn constant(&self) -> f64 {
         if self.is_one_class() { self.parts[0].objective.l2 - self.parts[0].baseline.value } else { 0.0 }

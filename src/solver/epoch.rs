@@ -34,7 +34,7 @@ pub fn take_steps<S: Step>(
     if S::KEEPS_DUALS {
         let grids = panels.iter().filter(|panel| panel.is_live()).map(|panel| panel.grid);
         for model in grids.flat_map(|grid| grid.first..grid.first + grid.models) {
-            visit.batch.upcoming.iter().for_each(|&row| prefetch(pulls.values, pulls.index(model, row)));
+            visit.batch.upcoming().iter().for_each(|&row| prefetch(pulls.values, pulls.index(model, row)));
         }
     }
     let mut scores = [0.0; BLOCK_ROWS];

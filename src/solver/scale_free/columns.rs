@@ -114,7 +114,7 @@ impl Columns {
         let is_untrusted = self.is_untrusted();
         let Self { statistics, sizes, last_visits, arrivals, units, latest, .. } = self;
         let (row, centres) = (batch.block.row(position), statistics.centring.centres());
-        statistics.moments.observe(batch, position..position + 1, centres, self.wary);
+        statistics.moments.observe(batch, position, centres, self.wary);
         let (moments, share) = (&statistics.moments, batch.weights[position] / statistics.mean_weight());
         let first_unit = f64::from(!matches!(self.penalty_scale, PenaltyScale::Given(_)));
         let [sizes, last_visits, arrivals, units] =
