@@ -20,10 +20,11 @@ pub struct Forecast<'a> {
 struct Outlook {
     /// It never goes back, unless a check says so.
     need: Need,
+    /// As the solver made it.
     last_guess: f64,
-    /// What was expected at the last epoch, and how far off that was at the last check.
+    /// What was expected at the last epoch, and the gap over the guess at the last check.
     expected: f64,
-    correction: f64,
+    correction: Option<f64>,
     /// The weights' part of the gap, which needs no check; 0 if it is hopeless.
     known: f64,
     /// The epoch at which it is due whatever the guess, since that may have gone wrong.
@@ -36,7 +37,7 @@ impl<'a> Forecast<'a> {
             need: Need::Steps,
             last_guess: 0.0,
             expected: 0.0,
-            correction: 1.0,
+            correction: None,
             known: 0.0,
             deadline: usize::MAX,
         };
@@ -65,17 +66,20 @@ impl<'a> Forecast<'a> {
         let parts = self.parts.iter_mut().zip(&self.problem.parts).zip(progress);
         for ((outlook, part), now) in parts.filter(|_| self.goal.tol > 0.0) {
             let value = now.loss + now.penalty;
-            let size = if self.problem.is_one_class() { part.baseline.value } else { value };
+            // With a free offset, the optimum of one-class is `ν‖w‖²/2` below the baseline.
+            let size = match self.problem.is_one_class() {
+                true => part.baseline.value - value * f64::from(self.problem.has_offset()),
+                false => value,
+            };
             let wanted = self.goal.wanted(part, Standing { value, size, gap: 0.0 });
             let (guess, bound) = (now.guess / wanted, now.dual_residual / wanted);
-            // A guess is made during an epoch, and so lags about half of one behind.
-            let fall = guess / std::mem::replace(&mut outlook.last_guess, guess);
-            outlook.expected = guess * fall.min(1.0).sqrt();
+            // A guess is made during an epoch, and so lags about half of one behind, unless a check has shown how far.
+            let fall = now.guess / std::mem::replace(&mut outlook.last_guess, now.guess);
+            outlook.expected = guess * outlook.correction.unwrap_or(fall.min(1.0).sqrt());
             outlook.known = if bound <= self.hopeless_bound { bound } else { 0.0 };
-            let likely = outlook.expected * outlook.correction;
-            if likely.max(outlook.known) <= 1.0 || self.epochs >= outlook.deadline {
+            if outlook.expected.max(outlook.known) <= 1.0 || self.epochs >= outlook.deadline {
                 outlook.need = Need::Rest;
-            } else if likely <= 1.0 && outlook.need == Need::Steps {
+            } else if outlook.expected <= 1.0 && outlook.need == Need::Steps {
                 outlook.need = Need::Bound;
             }
         }
@@ -87,9 +91,9 @@ impl<'a> Forecast<'a> {
             let measured = standing.gap / self.goal.wanted(part, standing);
             outlook.deadline = 2 * self.epochs;
             (outlook.need, outlook.correction) = match () {
-                () if measured <= 1.0 => (Need::Rest, 1.0),
-                () if outlook.known > 1.0 => (Need::Bound, 1.0),
-                () => (Need::Steps, measured / outlook.expected),
+                () if measured <= 1.0 => (Need::Rest, None),
+                () if outlook.known > 1.0 => (Need::Bound, None),
+                () => (Need::Steps, Some(standing.gap / outlook.last_guess)),
             };
         }
     }

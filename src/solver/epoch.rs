@@ -29,7 +29,7 @@ pub fn take_steps<S: Step>(
     visit.may_tile &= !block.is_sparse() && grid.gains_from_tiles() && !matches!(step.loss(), Loss::Softmax);
     visit.may_tile &= step.prepare(panels, &visit, scratch)?;
     if visit.may_tile {
-        measure_overlaps(block, S::READS_SCALED, scratch);
+        measure_overlaps(block, S::ADDS_SCALED, scratch);
     }
     if S::KEEPS_DUALS {
         let grids = panels.iter().filter(|panel| panel.is_live()).map(|panel| panel.grid);
@@ -74,10 +74,10 @@ fn add_losses(
     losses[positions.clone()].iter().for_each(|loss| *sum += loss);
 }
 
-fn measure_overlaps(block: &Block, reads_scaled: bool, Scratch { scaled, overlaps, .. }: &mut Scratch) {
+fn measure_overlaps(block: &Block, adds_scaled: bool, Scratch { scaled, overlaps, .. }: &mut Scratch) {
     vectorized!(simd => for first in (0..block.len() / TILE).map(|tile| tile * TILE) {
-        let added = block.tile(first, block.values());
-        let read = if reads_scaled { block.tile(first, scaled) } else { added };
+        let read = block.tile(first, block.values());
+        let added = if adds_scaled { block.tile(first, scaled) } else { read };
         overlaps[first..first + TILE - 1].copy_from_slice(&tile_overlaps(simd, added, read));
     });
 }
@@ -168,11 +168,16 @@ impl<'a, 'b, K: Kernel, S: Step> Walk<'a, 'b, K, S> {
     fn through(&mut self, panel: &mut Panel<S>, Range { start: mut first, end }: Range<usize>) {
         let (kernel, block) = (self.kernel, self.origin.block);
         let (mut scalars, live) = (panel.hold(kernel), kernel.load(&panel.live).nonzero());
-        let read = if S::READS_SCALED { &self.origin.scratch.scaled } else { block.values() };
+        let scaled = &*self.origin.scratch.scaled;
         while S::ADDS_ROWS && !K::SPARSE && self.visit.may_tile && first + TILE <= end {
-            let products =
-                kernel.dot_tile(block.width(), live, block.tile(first, read), S::leading(&panel.planes));
-            self.steps(panel, &mut scalars, first, products, block.tile(first, block.values()));
+            let products = kernel.dot_tile(
+                block.width(),
+                live,
+                block.tile(first, block.values()),
+                S::leading(&panel.planes),
+            );
+            let added = block.tile(first, if S::ADDS_SCALED { scaled } else { block.values() });
+            self.steps(panel, &mut scalars, first, products, added);
             first += TILE;
         }
         for position in first..end {
@@ -185,7 +190,8 @@ impl<'a, 'b, K: Kernel, S: Step> Walk<'a, 'b, K, S> {
                 true => kernel.splat(0.0),
                 false => self.step.product(kernel, (&panel.planes, &scalars), turn, live),
             };
-            self.steps(panel, &mut scalars, position, [product], [turn.row(kernel).values]);
+            let added = if S::ADDS_SCALED { turn.row(kernel).part(scaled) } else { turn.row(kernel).values };
+            self.steps(panel, &mut scalars, position, [product], [added]);
         }
         panel.scalars.put_back::<K::Lanes>(scalars);
     }

@@ -1,7 +1,7 @@
 //! Implicit steps, with a step size for each column: what the scale-free solvers have in common.
 //!
-//! A row *pulls* on the weights with `a = −s·L′`. Weights are read off a sum `z` of pulls times rows, as
-//! `w = D·shrink(z)` for a diagonal `D`. A change in pull thus moves the row's own score by its *reach*, `xᵀDx`,
+//! A row *pulls* on the weights with `a = −s·L′`. Weights are read off a sum of pulls times rows, as
+//! `w = shrink(v)` with `v = D·Σ a·x` for a diagonal `D`. A change in pull thus moves the row's own score by its *reach*, `xᵀDx`,
 //! for each unit, and the slope `L′` is taken where that move lands. No row can overshoot, however heavy.
 
 use super::step::{Outcome, Scratch, Turn, Visit};
@@ -19,8 +19,8 @@ pub struct Metric {
     pub intercept_rate: f64,
     /// `u`, the unit of each column's penalty.
     pub units: Plane,
-    /// L1 absorbs this much of `z` for each unit.
-    pub threshold: f64,
+    /// What L1 absorbs of each column's `v`; empty without a dead zone.
+    pub thresholds: Plane,
     positive: bool,
     pub has_dead_zone: bool,
 }
@@ -29,7 +29,8 @@ impl Metric {
     pub fn new(width: usize, objective: &Objective, positive: bool) -> Result<Self> {
         let (rates, units, has_dead_zone) =
             (Plane::by_column(width)?, Plane::by_column(width)?, objective.l1 > 0.0 || positive);
-        Ok(Self { rates, intercept_rate: 0.0, units, threshold: 0.0, positive, has_dead_zone })
+        let thresholds = Plane::zeros_if(has_dead_zone, rates.grid)?;
+        Ok(Self { rates, intercept_rate: 0.0, units, thresholds, positive, has_dead_zone })
     }
 
     #[inline(always)]
@@ -37,15 +38,15 @@ impl Metric {
         DeadZone::new(threshold, self.positive)
     }
 
-    /// `shrink(z)`.
+    /// `shrink(v)`.
     #[inline(always)]
-    pub fn shrink<C: Cursor>(&self, at: C, z: C::Value) -> C::Value {
-        if self.has_dead_zone { self.dead_zone(at.column(&self.units) * self.threshold).excess(z) } else { z }
+    pub fn shrink<C: Cursor>(&self, at: C, v: C::Value) -> C::Value {
+        if self.has_dead_zone { self.dead_zone(at.column(&self.thresholds)).excess(v) } else { v }
     }
 
     #[inline(always)]
-    pub fn weight<C: Cursor>(&self, at: C, z: &[f64]) -> C::Value {
-        self.shrink(at, at.cell(z)) * at.column(&self.rates)
+    pub fn weight<C: Cursor>(&self, at: C, v: &[f64]) -> C::Value {
+        self.shrink(at, at.cell(v))
     }
 
     #[inline(always)]
@@ -71,37 +72,36 @@ impl Metric {
 
     /// `w·x`.
     #[inline(always)]
-    pub fn product<K: Kernel>(&self, kernel: K, z: &[f64], turn: Turn, live: u8) -> K::Lanes {
+    pub fn product<K: Kernel>(&self, kernel: K, v: &[f64], turn: Turn, live: u8) -> K::Lanes {
         let row = turn.row(kernel);
-        let scaled = row.part(&turn.scratch.scaled);
         if turn.plain || !self.has_dead_zone {
-            return kernel.dot(row.span, live, scaled, z);
+            return kernel.dot(row.span, live, row.values, v);
         }
         kernel.sum(
             row.span,
             live,
             #[inline(always)]
-            |at, sum| at.entry(scaled).mul_add(self.shrink(at, at.cell(z)), sum),
+            |at, sum| at.entry(row.values).mul_add(self.weight(at, v), sum),
         )
     }
 
     /// The row's new pull.
     #[inline(always)]
-    pub fn pull<K: Kernel>(&self, kernel: K, z: &[f64], turn: Turn, outcome: Outcome<K::Lanes>) -> K::Lanes {
+    pub fn pull<K: Kernel>(&self, kernel: K, v: &[f64], turn: Turn, outcome: Outcome<K::Lanes>) -> K::Lanes {
         let mut pull = as_pull(turn, outcome);
         // Softmax pulls were balanced for the whole reach.
         if !turn.plain && self.has_dead_zone && !matches!(turn.loss, Loss::Softmax) {
             let of_intercept = kernel.splat(self.intercept_rate + FLOOR);
             let bound =
                 turn.loss.implicit_pull(Pull { reach: of_intercept, ..pull }, outcome.loss) - pull.previous;
-            pull.reach = of_intercept + self.live_reach(kernel, z, turn, bound);
+            pull.reach = of_intercept + self.live_reach(kernel, v, turn, bound);
         }
         turn.loss.implicit_pull(pull, outcome.loss)
     }
 
     /// `xᵀDx` over the columns that a change in pull of up to `bound` can bring out of the dead zone.
     #[inline(always)]
-    fn live_reach<K: Kernel>(&self, kernel: K, z: &[f64], turn: Turn, bound: K::Lanes) -> K::Lanes {
+    fn live_reach<K: Kernel>(&self, kernel: K, v: &[f64], turn: Turn, bound: K::Lanes) -> K::Lanes {
         let row = turn.row(kernel);
         let scaled = row.part(&turn.scratch.scaled);
         kernel.sum(
@@ -109,9 +109,10 @@ impl Metric {
             bound.nonzero(),
             #[inline(always)]
             |at, sum| {
-                let (value, cell) = (at.entry(row.values), at.cell(z));
-                let moves =
-                    self.shrink(at, value.mul_add(at.model(bound), cell)).differs(self.shrink(at, cell));
+                let (value, cell) = (at.entry(row.values), at.cell(v));
+                let moves = self
+                    .shrink(at, at.entry(scaled).mul_add(at.model(bound), cell))
+                    .differs(self.shrink(at, cell));
                 value.mul_add(at.entry(scaled), sum).when(moves, sum)
             },
         )

@@ -109,8 +109,21 @@ pub struct Epoch<'a, 'b> {
 
 impl Epoch<'_, '_> {
     /// Visits every row once.
-    fn each_chunk(&mut self, mut visit: impl FnMut(Chunk, &mut Pass) -> Result<()>) -> Result<()> {
-        let order = if self.shuffle { Order::Shuffled(self.generator) } else { Order::AsGiven };
+    fn each_chunk(&mut self, visit: impl FnMut(Chunk, &mut Pass) -> Result<()>) -> Result<()> {
+        self.each_chunk_in_runs(1, visit)
+    }
+
+    /// The same, where so many `neighbours` may stay together.
+    fn each_chunk_in_runs(
+        &mut self,
+        neighbours: usize,
+        mut visit: impl FnMut(Chunk, &mut Pass) -> Result<()>,
+    ) -> Result<()> {
+        let order = match neighbours {
+            _ if !self.shuffle => Order::AsGiven,
+            1 => Order::Shuffled(self.generator),
+            _ => Order::InRuns(self.generator, neighbours),
+        };
         self.source.pass(order, &mut |chunk| visit(chunk, self.pass))
     }
 }

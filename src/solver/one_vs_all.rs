@@ -3,6 +3,8 @@
 //! Models form panels of up to eight, and rayon's threads each take some panels through all the rows. A panel's
 //! arithmetic doesn't depend on how they are dealt, so the number of threads can't change a bit.
 
+use std::ops::Range;
+
 use super::Progress;
 use super::epoch::take_steps;
 use super::step::{Iterate, Panel, Pulls, Scratch, Step, Visit};
@@ -27,8 +29,9 @@ impl<S: Step> Bank<S> {
         self.panels.iter().any(Panel::is_live)
     }
 
-    pub fn first_model(&self) -> usize {
-        self.panels[0].grid.first
+    pub fn models(&self) -> Range<usize> {
+        let last = self.panels[self.panels.len() - 1].grid;
+        self.panels[0].grid.first..last.first + last.models
     }
 
     /// Each model's mean loss over the last `rows` rows, and its penalty for the columns of `span`. That isn't
@@ -69,30 +72,35 @@ pub struct OneVsAll<S: Step> {
 state!(OneVsAll<S> where S: Step { banks });
 
 /// Some panels of one bank.
-struct Job<'a, S: Step> {
-    step: &'a S,
-    panels: &'a mut [Panel<S>],
-    pulls: Pulls<'a>,
+pub struct Job<'a, S: Step> {
+    pub step: &'a S,
+    pub panels: &'a mut [Panel<S>],
+    pub pulls: Pulls<'a>,
+}
+
+/// The memory that jobs work in.
+#[derive(Default)]
+pub struct Desk<'a> {
+    batch: Batch<'a>,
+    scratch: Scratch,
 }
 
 impl<S: Step> Job<'_, S> {
     /// Takes the jobs together through the first `length` of some rows.
-    fn run(
+    pub fn run<'a>(
         jobs: &mut [Self],
-        examples: Examples,
-        (rows, length): (Rows, usize),
+        Desk { batch, scratch }: &mut Desk<'a>,
+        (examples, rows, length): (Examples<'a>, Rows, usize),
         centres: Centres,
         mut clock: u64,
         may_tile: bool,
     ) -> Result<()> {
-        let (mut batch, mut scratch) = (Batch::default(), Scratch::default());
         batch.block.wants_tiles = may_tile && jobs[0].panels[0].grid.gains_from_tiles();
         batch.each(examples, rows, length, centres, |batch| {
             let visit = Visit { batch, positions: 0..batch.block.len(), clock, may_tile };
             clock += batch.block.len() as u64;
-            jobs.iter_mut().try_for_each(|job| {
-                take_steps(job.step, job.panels, &mut job.pulls, visit.clone(), &mut scratch)
-            })
+            jobs.iter_mut()
+                .try_for_each(|job| take_steps(job.step, job.panels, &mut job.pulls, visit.clone(), scratch))
         })
     }
 }
@@ -135,7 +143,7 @@ impl<S: Step> OneVsAll<S> {
 
     /// A model's step, panel and lane.
     pub fn find(&mut self, model: usize) -> (&S, &mut Panel<S>, usize) {
-        let bank = self.banks.partition_point(|bank| bank.first_model() <= model) - 1;
+        let bank = self.banks.partition_point(|bank| bank.models().start <= model) - 1;
         let Bank { step, panels } = &mut self.banks[bank];
         let panel = panels.partition_point(|panel| panel.grid.first <= model) - 1;
         let lane = model - panels[panel].grid.first;
@@ -173,38 +181,36 @@ impl<S: Step> OneVsAll<S> {
         let x = &examples.data.x;
         pass.in_slices(rows.len(), self.work_per_row(x), |start, length, threads| {
             in_parallel(&mut self.share_out(threads, duals, x.rows()), |jobs| {
-                Job::run(jobs, examples, (rows.skip(start), length), centres, clock + start as u64, may_tile)
+                let rows = (examples, rows.skip(start), length);
+                Job::run(jobs, &mut Desk::default(), rows, centres, clock + start as u64, may_tile)
             })
         })
     }
 
-    /// The same for a fit, with a list of rows for each bank.
+    /// Gives each bank that is live its own list of the rows of `x`, and has it `visit` them a slice at a time.
     pub fn train_apart(
         &mut self,
-        chunk: Chunk,
-        lists: &[&[u32]],
-        centres: Centres,
+        (x, mut duals): (&Matrix, &mut [f64]),
+        lists: &[Rows],
         pass: &mut Pass,
+        visit: impl Fn(&mut Job<S>, Rows) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Chunk { examples, mut duals, .. } = chunk;
-        let work = self.work_per_row(&examples.data.x);
-        let (rows, mut jobs) = (examples.data.x.rows(), Vec::new());
+        let work = self.work_per_row(x);
+        let (rows, mut jobs) = (x.rows(), Vec::new());
         for (Bank { step, panels }, &list) in self.banks.iter_mut().zip(lists) {
             let models: usize = panels.iter().map(|panel| panel.grid.models).sum();
             let values = duals.split_off_mut(..models * rows).unwrap_or_default();
             let pulls = Pulls { values, rows, first_model: panels[0].grid.first };
-            jobs.extend((!list.is_empty()).then_some(([Job { step, panels, pulls }], list)));
+            let has_work = !list.is_empty() && panels.iter().any(Panel::is_live);
+            jobs.extend(has_work.then_some((Job { step, panels, pulls }, list)));
         }
         pass.in_slices(
-            lists.iter().map(|list| list.len()).max().unwrap_or(0),
+            jobs.iter().map(|(_, list)| list.len()).max().unwrap_or(0),
             work,
             |start, length, threads| {
                 let share = jobs.len().div_ceil(threads);
                 in_parallel(&mut jobs.chunks_mut(share).collect::<Vec<_>>(), |jobs| {
-                    jobs.iter_mut().filter(|(_, list)| start < list.len()).try_for_each(|(job, list)| {
-                        let rows = (Rows::Listed(&list[start..]), length.min(list.len() - start));
-                        Job::run(job, examples, rows, centres, 0, true)
-                    })
+                    jobs.iter_mut().try_for_each(|(job, list)| visit(job, list.skip(start).take(length)))
                 })
             },
         )

@@ -15,8 +15,8 @@ pub trait Step: State + Sized + Send + Sync {
     const ADDS_ROWS: bool = false;
     /// Whether steps are implicit, with each row's reach in [`Scratch::by_row`].
     const IMPLICIT: bool = false;
-    /// Whether a row's score is its product with [`Scratch::scaled`], rather than with the row itself.
-    const READS_SCALED: bool = false;
+    /// Whether what is added is [`Scratch::scaled`], rather than the row itself.
+    const ADDS_SCALED: bool = false;
     /// Whether it remembers each row's pull, in the source's dual variables.
     const KEEPS_DUALS: bool = false;
 

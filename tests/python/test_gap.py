@@ -226,3 +226,20 @@ def test_no_tolerance_runs_every_pass_and_a_zero_one_ends_at_rounding(loss):
     model = SGDClassifier(loss, tol=0).fit(X, y)
     assert model.gap_[0] < 1e-8
     assert model.n_iter_ < 300
+
+
+@pytest.mark.parametrize("quantile", [0.03, 0.5, 0.9])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_steps_alone_find_each_quantile_of_sorted_weighted_rows(quantile, dtype):
+    X, y = problem(1500, 11, classes=0)
+    order, weights = np.argsort(y), np.random.default_rng(5).integers(4, size=1500)
+    X, y = (X[order] + 50).astype(dtype), np.c_[y[order], -3 * y[order]]
+    model = SGDRegressor("quantile", quantile=quantile, alpha=1e-4, penalty=None, learning_rate="scale_free")
+    found = model.set_params(random_state=0).fit(X, y, sample_weight=weights).predict(X)
+    for output, predictions in zip(y.T, found.T, strict=True):
+        exact = linear_model.QuantileRegressor(quantile=quantile, alpha=0).fit(X, output, weights)
+        ours, best = (
+            metrics.mean_pinball_loss(output, each, sample_weight=weights, alpha=quantile)
+            for each in (predictions, exact.predict(X))
+        )
+        assert ours <= 1.005 * best

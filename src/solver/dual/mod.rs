@@ -16,21 +16,27 @@
 //! while the column has far more than its share of the residual.
 
 mod residual;
+mod screen;
 mod springs;
 mod step;
 
+use std::mem::{swap, take};
+use std::slice::from_mut;
+
 use step::DualStep;
 
-use super::one_vs_all::{Bank, OneVsAll};
+use super::one_vs_all::{Bank, Desk, Job, OneVsAll};
 use super::{Epoch, Need, Progress, Report, Solver};
-use crate::data::{Chunk, Generator, Pass, shuffle};
+use crate::data::{Chunk, Generator, Pass, Rows, shuffle};
 use crate::error::Result;
-use crate::kernel::{Shape, Span};
+use crate::kernel::{Layout, Shape, Span};
 use crate::model::Weights;
 use crate::problem::{Loss, Problem};
 
 /// With a kink, most rows soon keep their pulls. The others are swept again, at most this often in an epoch.
 const MOST_EXTRA_SWEEPS: usize = 8;
+/// Those sweeps end once their slack is this share of the epoch's, since the rows left out then hold the rest.
+const SETTLED_SLACK: f64 = 0.02;
 
 pub struct DualAscent<'a> {
     problem: &'a Problem,
@@ -38,38 +44,60 @@ pub struct DualAscent<'a> {
     /// Each model's, as of its last epoch.
     progress: Vec<Progress>,
     needs: Vec<Need>,
+    is_first_epoch: bool,
 }
 
 impl<'a> DualAscent<'a> {
     pub fn new(shape: Shape, problem: &'a Problem, start: Option<&Weights>) -> Result<Self> {
         // Each panel finds its own stiffness and goes at its own pace, unless softmax couples them.
         let shared = matches!(problem.parts[0].objective.loss, Loss::Softmax);
-        let bank = |model| DualStep::new(problem, problem.part_of(model));
+        let bank = |model| DualStep::new(problem, problem.part_of(model), shape.layout == Layout::Single);
         let models = OneVsAll::in_banks(shape, shared, bank, |step, grid| step.panel(grid, start))?;
         Ok(Self {
             problem,
             models,
             progress: vec![Progress::new(0.0, 0.0); shape.models],
             needs: vec![Need::Steps; shape.models],
+            is_first_epoch: true,
         })
     }
 
-    /// Sweeps again over the rows of a whole chunk whose pulls have changed, for about as long as over all.
+    /// Takes each bank through its own list of a chunk's rows, which may be `new` to it.
+    fn sweep_apart(&mut self, chunk: Chunk, lists: &[Rows], new: bool, pass: &mut Pass) -> Result<()> {
+        let (Chunk { examples, duals, .. }, centres) = (chunk, self.problem.statistics.centres());
+        self.models.train_apart((&examples.data.x, duals), lists, pass, |job, rows| {
+            if job.step.screens() {
+                return screen::sweep(job, examples, rows, new);
+            }
+            Job::run(from_mut(job), &mut Desk::default(), (examples, rows, rows.len()), centres, 0, true)
+        })
+    }
+
+    /// Each model's mean slack over `rows`, since it was last taken.
+    fn take_slacks(&mut self, rows: usize) -> Vec<f64> {
+        let panels = self.models.panels_mut();
+        let sums =
+            panels.flat_map(|(_, panel)| take(&mut panel.scalars.slack).into_iter().take(panel.grid.models));
+        sums.map(|sum| sum / rows as f64).collect()
+    }
+
+    /// Sweeps again over the rows of a whole chunk that are active, for about as long as over all.
+    /// Given the slacks `seen` in that first sweep, returns those of the last.
     fn sweep_again(
         &mut self,
-        chunk: Chunk,
+        Chunk { examples, rows, duals }: Chunk,
+        seen: &[f64],
         mut generator: Option<&mut Generator>,
         pass: &mut Pass,
-    ) -> Result<()> {
-        let Chunk { examples, rows, duals } = chunk;
-        let seen: Vec<_> = self.models.panels().map(|panel| (panel.losses, panel.scalars.slack)).collect();
-        let mut lists: Vec<_> =
-            self.models.panels_mut().map(|(_, panel)| std::mem::take(&mut panel.planes.moved)).collect();
+    ) -> Result<Vec<f64>> {
+        let (losses, mut lists): (Vec<_>, Vec<_>) =
+            self.models.panels_mut().map(|(_, panel)| (panel.losses, take(&mut panel.planes.active))).unzip();
         let mut quietly = Pass { threads: pass.threads, progress: &mut |_| (pass.progress)(0) };
-        let mut budgets = vec![rows.len(); lists.len()];
-        for _ in 0..MOST_EXTRA_SWEEPS {
+        let (mut budgets, mut slacks) = (vec![rows.len(); lists.len()], seen.to_vec());
+        for sweep in 0..MOST_EXTRA_SWEEPS {
             for ((bank, list), budget) in self.models.banks.iter_mut().zip(&mut lists).zip(&mut budgets) {
-                if list.len() > (rows.len() / 2).min(*budget) {
+                let is_settled = bank.models().all(|model| slacks[model] <= SETTLED_SLACK * seen[model]);
+                if is_settled || list.len() > (rows.len() / 2).min(*budget) {
                     list.clear();
                 }
                 if !list.is_empty() {
@@ -78,18 +106,23 @@ impl<'a> DualAscent<'a> {
                     bank.move_centres();
                 }
             }
-            let (chunk, centres) = (Chunk { examples, rows, duals }, self.problem.statistics.centres());
-            self.models.train_apart(
-                chunk,
-                &Vec::from_iter(lists.iter().map(Vec::as_slice)),
-                centres,
-                &mut quietly,
-            )?;
+            let listed = Vec::from_iter(lists.iter().map(|list| Rows::Listed(list)));
+            self.sweep_apart(Chunk { examples, rows, duals }, &listed, false, &mut quietly)?;
+            for (list, (step, panel)) in lists.iter_mut().zip(self.models.panels_mut()) {
+                // What the epoch took to be near a kink went by its first, long steps.
+                if sweep == 0 && step.screens() {
+                    swap(list, &mut panel.planes.active);
+                }
+                panel.planes.active.clear();
+            }
+            let latest = self.take_slacks(rows.len());
+            for (bank, _) in self.models.banks.iter().zip(&lists).filter(|(_, list)| !list.is_empty()) {
+                bank.models()
+                    .for_each(|model| slacks[model] = latest[model].max(SETTLED_SLACK * seen[model]));
+            }
         }
-        for ((_, panel), seen) in self.models.panels_mut().zip(seen) {
-            (panel.losses, panel.scalars.slack) = seen;
-        }
-        Ok(())
+        self.models.panels_mut().zip(losses).for_each(|((_, panel), losses)| panel.losses = losses);
+        Ok(slacks)
     }
 }
 
@@ -99,22 +132,44 @@ impl Solver for DualAscent<'_> {
         let mut generator = epoch.shuffle.then(|| epoch.generator.clone());
         generator.iter_mut().for_each(Generator::jump);
         self.models.banks.iter_mut().filter(|bank| bank.is_live()).for_each(Bank::move_centres);
-        epoch.each_chunk(|Chunk { examples, rows, duals }, pass| {
-            self.models.train(Chunk { examples, rows, duals }, statistics.centres(), 0, true, pass)?;
-            if rows.len() == all_rows && !self.problem.parts[0].objective.loss.is_smooth() {
-                self.sweep_again(Chunk { examples, rows, duals }, generator.as_mut(), pass)?;
-            }
-            self.models.panels_mut().for_each(|(_, panel)| panel.planes.moved.clear());
-            Ok(())
-        })?;
+        let (is_first, mut slacks) = (take(&mut self.is_first_epoch), None);
+        epoch.each_chunk_in_runs(
+            self.models.banks[0].step.neighbours(),
+            |Chunk { examples, rows, duals }, pass| {
+                if self.models.banks[0].step.screens() {
+                    let lists = vec![rows; self.models.banks.len()];
+                    self.sweep_apart(Chunk { examples, rows, duals }, &lists, is_first, pass)?;
+                } else {
+                    self.models.train(
+                        Chunk { examples, rows, duals },
+                        statistics.centres(),
+                        0,
+                        true,
+                        pass,
+                    )?;
+                }
+                if rows.len() == all_rows && !self.problem.parts[0].objective.loss.is_smooth() {
+                    let seen = self.take_slacks(all_rows);
+                    let last =
+                        self.sweep_again(Chunk { examples, rows, duals }, &seen, generator.as_mut(), pass)?;
+                    slacks = Some((seen, last));
+                }
+                self.models.panels_mut().for_each(|(_, panel)| panel.planes.active.clear());
+                Ok(())
+            },
+        )?;
+        let (seen, last) = slacks.unwrap_or_else(|| {
+            let seen = self.take_slacks(all_rows);
+            (seen.clone(), seen)
+        });
         for bank in self.models.banks.iter_mut().filter(|bank| bank.is_live()) {
             let mut models = bank.take_progress(all_rows, statistics.span());
-            let slacks = bank.panels.iter_mut().flat_map(|panel| {
-                std::mem::take(&mut panel.scalars.slack).into_iter().take(panel.grid.models)
-            });
-            models.iter_mut().zip(slacks).for_each(|(model, slack)| model.guess = slack / all_rows as f64);
-            bank.judge(&mut models, &self.needs);
-            self.progress[bank.first_model()..][..models.len()].copy_from_slice(&models);
+            // The first sweep saw slack that is gone, and the last missed the rows that were left out.
+            bank.models()
+                .zip(&mut models)
+                .for_each(|(model, now)| now.guess = seen[model].sqrt() * last[model].sqrt());
+            bank.judge(&mut models, &seen, &self.needs);
+            self.progress[bank.models()].copy_from_slice(&models);
         }
         let step_size = self.models.banks.iter().map(|bank| bank.step.stiffness.recip()).fold(0.0, f64::max);
         Ok(Report { models: self.progress.clone(), step_size })

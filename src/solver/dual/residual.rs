@@ -41,15 +41,15 @@ impl Bank<DualStep<'_>> {
             .collect();
         let mut squares = Vec::with_capacity(step.sprung.len());
         for column in step.sprung.iter().map(|&column| column as usize) {
-            let (ridge, threshold) = (step.ridge(column), step.metric.threshold * step.metric.units[column]);
+            let (ridge, threshold) = (step.ridge(column), step.lasso(column));
             let of_rows = FLATTEST * rows * step.part.baseline.curvature * statistics.moment(column);
             let [by_ridge, by_rows, by_lasso] =
                 [ridge, ridge + of_rows, threshold].map(|held| held.max(FLOOR).recip());
+            let dead_zone = step.metric.dead_zone(threshold * step.metric.rates[column]);
             let (offset, mut models, mut square) = (statistics.offset(column), models.iter_mut(), 0.0);
             for Panel { grid, planes, .. } in &*panels {
                 for (cell, model) in (0..grid.models).map(|lane| grid.cell(lane, column)).zip(&mut models) {
-                    let weight =
-                        step.metric.dead_zone(threshold).excess(planes.z[cell]) * step.metric.rates[column];
+                    let weight = dead_zone.excess(planes.unshrunk[cell]);
                     let own = weight * step.springs[column] - planes.centres[cell];
                     square += own * own;
                     let residual = own - model.on_intercept * offset;
@@ -65,9 +65,10 @@ impl Bank<DualStep<'_>> {
         models
     }
 
-    /// Adds the two parts of the gap to each model's progress, and chooses the next stiffness.
-    pub fn judge(&mut self, models: &mut [Progress], needs: &[Need]) {
-        let (first, found, step) = (self.first_model(), self.weigh_residuals(), &mut self.step);
+    /// Adds the weights' part of the gap to each model's progress, and chooses the stiffness that evens it with the
+    /// slack that a sweep has `seen`.
+    pub fn judge(&mut self, models: &mut [Progress], seen: &[f64], needs: &[Need]) {
+        let (first, found, step) = (self.models().start, self.weigh_residuals(), &mut self.step);
         let (statistics, baseline, rows) =
             (&step.problem.statistics, &step.part.baseline, step.problem.rows());
         // Softmax's classes have one objective, of which any may hold all the penalty.
@@ -78,7 +79,11 @@ impl Bank<DualStep<'_>> {
             // Few rows curve the loss once it is small.
             let curvature =
                 f64::min(baseline.curvature * statistics.mean_weight(), model.loss / baseline.spread.powi(2));
-            let shared = found.on_intercept.powi(2) * (step.leverage + (rows * curvature).max(FLOOR).recip())
+            // Under a kink none does, until the intercept has moved as far as the next row.
+            let one_row = if part.objective.loss.is_smooth() { 0.0 } else { statistics.mean_weight() };
+            let pull = found.on_intercept.abs();
+            let shared = pull
+                * (pull * step.leverage + (pull + 2.0 * one_row) / (rows * curvature).max(FLOOR))
                 / (2.0 * rows);
             // The optimum's L1 penalty is less than any objective, and that limits how far away it can be.
             let by_lasso = value * if part.models.len() > 1 { steepest } else { found.by_lasso }
@@ -92,8 +97,8 @@ impl Bank<DualStep<'_>> {
             };
             // The models that are furthest from done have the most say.
             let size = value.max(part.baseline.floor);
-            let say = (model.guess + residual) / size / size;
-            (slacks, residuals) = (slacks + say * model.guess, residuals + say * residual);
+            let say = (seen[number] + residual) / size / size;
+            (slacks, residuals) = (slacks + say * seen[number], residuals + say * residual);
             model.guess += likely;
         }
         let (least, most) = LEAST_AND_MOST_CHANGE;

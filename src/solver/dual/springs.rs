@@ -2,7 +2,7 @@
 
 use super::step::{DualStep, Planes, Scalars};
 use crate::error::Result;
-use crate::kernel::{Cursor, Grid, Kernel, Plane, Span, with_kernel};
+use crate::kernel::{Cursor, Grid, Kernel, Plane, Real, Span, update, with_kernel};
 use crate::model::Weights;
 use crate::problem::{Part, Problem};
 use crate::solver::implicit::{FLOOR, Metric, effective_columns, resistance};
@@ -12,22 +12,22 @@ use crate::solver::step::Panel;
 /// `ρ` starts at this share of the geometric mean of its two extremes: the largest steps that the rows allow,
 /// and steps so small that an epoch makes one.
 const FIRST_STIFFNESS: f64 = 0.3;
-/// The intercept's share of `ρ`. It has no ridge to help it along, and rare classes need it to move far.
-const INTERCEPT_STIFFNESS: f64 = 0.1;
+/// The intercept has no ridge to help it along, and rare classes need it to move far. So a step moves a score as much
+/// through it as through all the weights, but as through at least one column and at most this many.
+const MOST_INTERCEPT_COLUMNS: f64 = 10.0;
 /// A column lags if its squared residual is this many times the mean. Its `g` is then multiplied by the first
 /// factor, and otherwise by the second, up to 1.
 const LAGGING: f64 = 30.0;
 const LOOSENING_AND_TIGHTENING: (f64, f64) = (0.7, 1.05);
 
 impl<'a> DualStep<'a> {
-    pub fn new(problem: &'a Problem, part: &'a Part) -> Result<Self> {
+    pub fn new(problem: &'a Problem, part: &'a Part, is_single: bool) -> Result<Self> {
         let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
         let mut metric = Metric::new(statistics.width(), objective, problem.positive)?;
         let mut tautness = Plane::by_column(statistics.width())?;
         for column in statistics.span().columns() {
             (metric.units[column], tautness[column]) = (problem.units[column], 1.0);
         }
-        metric.threshold = rows * objective.l1;
         // The fewer columns the ridge leaves to the springs, the looser those can be, which leaves fewer still.
         let mut stiffness = part.baseline.curvature * rows;
         for _ in 0..3 {
@@ -45,6 +45,7 @@ impl<'a> DualStep<'a> {
             springs,
             sprung: Vec::new(),
             leverage: 0.0,
+            is_single,
         };
         step.set_stiffness();
         Ok(step)
@@ -53,6 +54,11 @@ impl<'a> DualStep<'a> {
     /// `n·α₂`.
     pub fn ridge(&self, column: usize) -> f64 {
         self.problem.rows() * self.part.objective.l2 * self.problem.units[column].powi(2)
+    }
+
+    /// `n·α₁`.
+    pub fn lasso(&self, column: usize) -> f64 {
+        self.problem.rows() * self.part.objective.l1 * self.problem.units[column]
     }
 
     fn spring(&self, stiffness: f64, column: usize) -> f64 {
@@ -66,17 +72,24 @@ impl<'a> DualStep<'a> {
         let statistics = &*self.problem.statistics;
         (self.stiffness, self.leverage) = (self.next_stiffness, 0.0);
         self.sprung.clear();
+        let mut reach = 0.0;
         for column in statistics.span().columns() {
             let (spring, ridge) = (self.spring(self.stiffness, column), self.ridge(column));
-            (self.springs[column], self.metric.rates[column]) = (spring, (spring + ridge).recip());
+            let rate = (spring + ridge).recip();
+            (self.springs[column], self.metric.rates[column]) = (spring, rate);
+            if self.metric.has_dead_zone {
+                self.metric.thresholds[column] = rate * self.lasso(column);
+            }
+            reach += rate * statistics.moment(column);
             if spring > 0.0 {
                 self.sprung.push(column as u32);
             } else {
                 self.leverage += statistics.offset(column).powi(2) / ridge;
             }
         }
-        self.metric.intercept_rate = f64::from(self.problem.fit_intercept)
-            / (self.stiffness * statistics.mean_weight() * INTERCEPT_STIFFNESS).max(FLOOR);
+        let columns = f64::clamp(reach * self.stiffness, 1.0, MOST_INTERCEPT_COLUMNS);
+        self.metric.intercept_rate = f64::from(self.problem.fit_intercept) * columns
+            / (self.stiffness * statistics.mean_weight()).max(FLOOR);
     }
 
     /// Takes the squared residual of each column that has a spring.
@@ -99,16 +112,22 @@ impl<'a> DualStep<'a> {
 
     pub fn panel(&self, grid: Grid, start: Option<&Weights>) -> Result<Panel<Self>> {
         let problem = self.problem;
-        let mut planes = Planes { z: Plane::zeros(grid)?, centres: Plane::zeros(grid)?, moved: Vec::new() };
-        let given = start.map(|weights| weights.panel(grid.first));
-        for column in
-            problem.statistics.span().columns().filter(|_| given.is_some() || problem.is_one_class())
+        let mut planes =
+            Planes { unshrunk: Plane::zeros(grid)?, centres: Plane::zeros(grid)?, active: Vec::new() };
+        let (given, opening) = (start.map(|weights| weights.panel(grid.first)), self.opening_pull());
+        for column in problem
+            .statistics
+            .span()
+            .columns()
+            .filter(|_| given.is_some() || problem.is_one_class() || opening != 0.0)
         {
             for lane in 0..grid.models {
                 let (cell, of_ridge) = (grid.cell(lane, column), problem.ridge_centre(column));
                 planes.centres[cell] =
                     self.springs[column] * given.map_or(of_ridge, |given| given.get(lane, column));
-                planes.z[cell] = planes.centres[cell] + self.ridge(column) * of_ridge;
+                let of_rows = opening * problem.statistics.moments.sums[column];
+                planes.unshrunk[cell] = (planes.centres[cell] + self.ridge(column) * of_ridge + of_rows)
+                    * self.metric.rates[column];
             }
         }
         let intercept = problem
@@ -130,20 +149,31 @@ impl Bank<DualStep<'_>> {
         let springs = span.tabulate(|column| {
             if changes { step.spring(step.next_stiffness, column) } else { step.springs[column] }
         });
-        for Panel { grid, planes: Planes { z, centres, .. }, scalars, .. } in panels {
-            with_kernel!(model: grid.layout, span.is_sparse(), kernel => kernel.update(span, grid.mask(), #[inline(always)] |at| {
-                let centre = step.metric.weight(at, z) * at.entry(&springs);
-                let of_rows = at.cell(z) - at.cell(centres);
-                at.set(z, of_rows + centre);
+        let (mut next, mut rates) = (springs.iter(), Vec::with_capacity(springs.len()));
+        let factors = span.tabulate(|column| {
+            let rate = (next.next().unwrap_or(&0.0) + step.ridge(column)).recip();
+            rates.push(rate);
+            rate / step.metric.rates[column]
+        });
+        rates.resize(springs.len(), 0.0);
+        for Panel { grid, planes: Planes { unshrunk, centres, .. }, .. } in &mut *panels {
+            with_kernel!(model: grid.layout, span.is_sparse(), kernel => update!(kernel, span, grid.mask(), |at| {
+                let centre = step.metric.weight(at, unshrunk) * at.entry(&springs);
+                let moved = (centre - at.cell(centres)) * at.entry(&rates);
+                let next = at.cell(unshrunk).mul_add(at.entry(&factors), moved);
+                at.set(unshrunk, next);
                 at.set(centres, centre);
             }));
-            for (intercept, centre) in scalars.intercept.iter_mut().zip(&mut scalars.intercept_centre) {
-                let moved = *intercept - std::mem::replace(centre, *intercept);
-                *intercept += moved * (step.stiffness / step.next_stiffness);
-            }
         }
+        let last_rate = step.metric.intercept_rate.max(FLOOR);
         if changes {
             step.set_stiffness();
+        }
+        for Panel { scalars, .. } in panels {
+            for (intercept, centre) in scalars.intercept.iter_mut().zip(&mut scalars.intercept_centre) {
+                let moved = *intercept - std::mem::replace(centre, *intercept);
+                *intercept += moved * (step.metric.intercept_rate / last_rate);
+            }
         }
     }
 }

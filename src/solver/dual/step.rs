@@ -7,7 +7,7 @@ use crate::solver::implicit::Metric;
 use crate::solver::step::{Iterate, Models, Move, Outcome, Panel, Scratch, Step, Turn, Visit};
 
 /// A slope that changes by less has only been rounded.
-const LEAST_MOVE: f64 = 1e-9;
+pub const LEAST_MOVE: f64 = 1e-9;
 
 pub struct DualStep<'a> {
     pub problem: &'a Problem,
@@ -22,14 +22,17 @@ pub struct DualStep<'a> {
     pub sprung: Vec<u32>,
     /// `Σ mean² / n·α₂` over the others: how the intercept's residual counts through them.
     pub leverage: f64,
+    /// Whether it is the step of a single model.
+    pub is_single: bool,
 }
 
 pub struct Planes {
-    pub z: Plane,
+    /// `v = z / (k + n·α₂)`: the weights, before a dead zone shrinks them.
+    pub unshrunk: Plane,
     /// `k·c`.
     pub centres: Plane,
-    /// The rows whose pulls have changed, under a loss with a kink.
-    pub moved: Vec<u32>,
+    /// Under a loss with a kink, the rows whose pulls have changed in this sweep, or soon may.
+    pub active: Vec<u32>,
 }
 
 // A fit is never saved or undone.
@@ -51,7 +54,7 @@ impl Step for DualStep<'_> {
 
     const ADDS_ROWS: bool = true;
     const IMPLICIT: bool = true;
-    const READS_SCALED: bool = true;
+    const ADDS_SCALED: bool = true;
     const KEEPS_DUALS: bool = true;
 
     #[inline(always)]
@@ -64,20 +67,20 @@ impl Step for DualStep<'_> {
         outcome: Outcome<K::Lanes>,
     ) -> Move<K::Lanes> {
         let Outcome { y, weight, score, loss, pull: old, .. } = outcome;
-        let pull = self.metric.pull(kernel, &planes.z, turn, outcome);
+        let pull = self.metric.pull(kernel, &planes.unshrunk, turn, outcome);
         let add = pull - old;
         model.intercept = add.mul_add(self.metric.intercept_rate, model.intercept);
         model.slack =
             weight.mul_add(turn.loss.slack(y, score, loss, turn.loss.dual(y, weight, old)), model.slack);
         if !turn.loss.is_smooth() && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() != 0 {
-            planes.moved.push(turn.id());
+            planes.active.push(turn.id());
         }
         Move { add, pull, ..Move::none(add) }
     }
 
     #[inline(always)]
     fn product<K: Kernel>(&self, kernel: K, (planes, _): Models<Self, K>, turn: Turn, live: u8) -> K::Lanes {
-        self.metric.product(kernel, &planes.z, turn, live)
+        self.metric.product(kernel, &planes.unshrunk, turn, live)
     }
 
     #[inline(always)]
@@ -88,7 +91,7 @@ impl Step for DualStep<'_> {
         _: Iterate,
     ) -> impl Fn(K::At) -> K::Value {
         #[inline(always)]
-        move |at| self.metric.weight(at, &planes.z)
+        move |at| self.metric.weight(at, &planes.unshrunk)
     }
 
     #[inline(always)]
@@ -118,12 +121,12 @@ impl Step for DualStep<'_> {
 
     #[inline(always)]
     fn leading(planes: &Planes) -> &[f64] {
-        &planes.z
+        &planes.unshrunk
     }
 
     #[inline(always)]
     fn sums<'a>(&self, planes: &'a mut Planes) -> (&'a mut [f64], Option<&'a mut [f64]>) {
-        (&mut planes.z, None)
+        (&mut planes.unshrunk, None)
     }
 
     fn prepare(&self, _: &mut [Panel<Self>], visit: &Visit, scratch: &mut Scratch) -> Result<bool> {
