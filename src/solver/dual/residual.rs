@@ -80,11 +80,10 @@ impl Bank<DualStep<'_>> {
             let curvature =
                 f64::min(baseline.curvature * statistics.mean_weight(), model.loss / baseline.spread.powi(2));
             // Under a kink none does, until the intercept has moved as far as the next row.
-            let one_row = if part.objective.loss.is_smooth() { 0.0 } else { statistics.mean_weight() };
+            let to_next_row = f64::from(!part.objective.loss.is_smooth()) / (rows * baseline.curvature);
             let pull = found.on_intercept.abs();
-            let shared = pull
-                * (pull * step.leverage + (pull + 2.0 * one_row) / (rows * curvature).max(FLOOR))
-                / (2.0 * rows);
+            let give = step.leverage + (rows * curvature).max(FLOOR).recip();
+            let shared = pull * (0.5 * pull * give + to_next_row) / rows;
             // The optimum's L1 penalty is less than any objective, and that limits how far away it can be.
             let by_lasso = value * if part.models.len() > 1 { steepest } else { found.by_lasso }
                 + found.along_weights.abs() / rows;

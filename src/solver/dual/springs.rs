@@ -20,6 +20,13 @@ const MOST_INTERCEPT_COLUMNS: f64 = 10.0;
 const LAGGING: f64 = 30.0;
 const LOOSENING_AND_TIGHTENING: (f64, f64) = (0.7, 1.05);
 
+/// The columns that have or had a spring, and the factor by which each one's step size has changed.
+#[derive(Default)]
+struct Changes {
+    columns: Vec<u32>,
+    factors: Vec<f64>,
+}
+
 impl<'a> DualStep<'a> {
     pub fn new(problem: &'a Problem, part: &'a Part, is_single: bool) -> Result<Self> {
         let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
@@ -68,14 +75,18 @@ impl<'a> DualStep<'a> {
         (wanted.clamp(FLOOR, FLOOR.recip()) - self.ridge(column)).max(0.0)
     }
 
-    fn set_stiffness(&mut self) {
+    fn set_stiffness(&mut self) -> Changes {
         let statistics = &*self.problem.statistics;
         (self.stiffness, self.leverage) = (self.next_stiffness, 0.0);
         self.sprung.clear();
-        let mut reach = 0.0;
+        let (mut reach, mut changes) = (0.0, Changes::default());
         for column in statistics.span().columns() {
             let (spring, ridge) = (self.spring(self.stiffness, column), self.ridge(column));
             let rate = (spring + ridge).recip();
+            if spring + self.springs[column] > 0.0 {
+                changes.columns.push(column as u32);
+                changes.factors.push(rate / self.metric.rates[column]);
+            }
             (self.springs[column], self.metric.rates[column]) = (spring, rate);
             if self.metric.has_dead_zone {
                 self.metric.thresholds[column] = rate * self.lasso(column);
@@ -90,6 +101,7 @@ impl<'a> DualStep<'a> {
         let columns = f64::clamp(reach * self.stiffness, 1.0, MOST_INTERCEPT_COLUMNS);
         self.metric.intercept_rate = f64::from(self.problem.fit_intercept) * columns
             / (self.stiffness * statistics.mean_weight()).max(FLOOR);
+        changes
     }
 
     /// Takes the squared residual of each column that has a spring.
@@ -140,34 +152,20 @@ impl Bank<DualStep<'_>> {
     /// Moves the proximal centres to the weights, and puts the next stiffness in force.
     pub fn move_centres(&mut self) {
         let Self { step, panels } = self;
-        let (all, changes) = (step.problem.statistics.span(), step.next_stiffness != step.stiffness);
-        let is_sprung =
-            |&column: &usize| step.springs[column] + step.spring(step.next_stiffness, column) > 0.0;
-        let growing = (all.is_sparse() && step.next_stiffness > step.stiffness)
-            .then(|| all.columns().filter(is_sprung).map(|column| column as u32).collect::<Vec<_>>());
-        let span = growing.as_ref().map_or(step.span(), |columns| Span::listed(all.width, columns));
-        let springs = span.tabulate(|column| {
-            if changes { step.spring(step.next_stiffness, column) } else { step.springs[column] }
-        });
-        let (mut next, mut rates) = (springs.iter(), Vec::with_capacity(springs.len()));
-        let factors = span.tabulate(|column| {
-            let rate = (next.next().unwrap_or(&0.0) + step.ridge(column)).recip();
-            rates.push(rate);
-            rate / step.metric.rates[column]
-        });
-        rates.resize(springs.len(), 0.0);
+        let last_rate = step.metric.intercept_rate.max(FLOOR);
+        let changes = (step.next_stiffness != step.stiffness).then(|| step.set_stiffness());
+        let span = step.span();
+        let span = changes.as_ref().map_or(span, |changes| Span::listed(span.width, &changes.columns));
         for Panel { grid, planes: Planes { unshrunk, centres, .. }, .. } in &mut *panels {
             with_kernel!(model: grid.layout, span.is_sparse(), kernel => update!(kernel, span, grid.mask(), |at| {
-                let centre = step.metric.weight(at, unshrunk) * at.entry(&springs);
-                let moved = (centre - at.cell(centres)) * at.entry(&rates);
-                let next = at.cell(unshrunk).mul_add(at.entry(&factors), moved);
-                at.set(unshrunk, next);
+                let (mut sum, mut spring) = (at.cell(unshrunk), at.column(&step.springs));
+                if let Some(Changes { factors, .. }) = &changes {
+                    (sum, spring) = (sum * at.entry(factors), spring / at.entry(factors));
+                }
+                let centre = step.metric.shrink(at, sum) * spring;
+                at.set(unshrunk, (centre - at.cell(centres)).mul_add(at.column(&step.metric.rates), sum));
                 at.set(centres, centre);
             }));
-        }
-        let last_rate = step.metric.intercept_rate.max(FLOOR);
-        if changes {
-            step.set_stiffness();
         }
         for Panel { scalars, .. } in panels {
             for (intercept, centre) in scalars.intercept.iter_mut().zip(&mut scalars.intercept_centre) {
