@@ -95,21 +95,15 @@ impl Learner {
             (training, held_out) =
                 (InMemory::new(data, factors, Some(rows)), Some(InMemory::new(data, factors, Some(held))));
         }
-        // To know it of dense rows would cost a pass.
-        let (tame, held_out) = (
-            options.start.is_none() && data.x.is_sparse() && data.is_tame(),
-            held_out.as_mut().map(|rows| rows as _),
-        );
-        let mut learner = Self::fit_rows(
+        let held_out = held_out.as_mut().map(|rows| rows as _);
+        Self::fit_rows(
             setup,
             &mut AllRows::Here(&mut training),
             held_out,
             Some(generator),
             options,
             &mut None,
-        )?;
-        learner.0.memory.tame = tame;
-        Ok(learner)
+        )
     }
 
     /// [`Self::fit`] on any rows, from which some may have been `held_out` by a `generator`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Current, Memory, Origin, Record, Training};
-use crate::data::{Outputs, TAME, seeded};
+use crate::data::{Outputs, seeded};
 use crate::error::{Error, Result, require, require_length};
 use crate::kernel::{Layout, zeroed};
 use crate::model::{Link, Weights};
@@ -37,9 +37,7 @@ fn successor(old: &Training, setup: Setup, weights: Arc<Weights>, origin: Origin
 
 pub fn with_weights(old: &Training, coefficients: &[f64], intercepts: &[f64]) -> Result<Training> {
     let weights = Weights::from_rows(old.setup.shape, coefficients, intercepts)?;
-    let mut next = successor(old, old.setup.clone(), Arc::new(weights), Origin::Given)?;
-    next.memory.tame &= coefficients.iter().chain(intercepts).all(|weight| weight.abs() <= TAME);
-    Ok(next)
+    successor(old, old.setup.clone(), Arc::new(weights), Origin::Given)
 }
 
 pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result<Training> {

@@ -60,6 +60,7 @@ pub fn partial_fit(
             target_scales: &scales.targets,
             first_rows: Some((examples, rows)),
         };
+        next_memory.tame = start.is_tame();
         let mut next = Current::of_solver(setup, solver::online(setup, start)?)?;
         if diagnosis::may_blow_up(setup) {
             next_memory.reference_loss = diagnosis::recent_loss(setup, Some(current), examples, rows)?;

@@ -28,20 +28,14 @@ pub struct Memory {
     pub totals: Totals,
     /// The largest mean loss that a model had before training on a batch: the yardstick for a blow-up.
     pub reference_loss: f64,
-    /// Whether all its data, and any weights that it was given, have been tame.
+    /// Whether what its solver started from, and all its data since, have been tame.
     pub tame: bool,
 }
 
 impl Memory {
     pub fn new(setup: &Setup, origin: Origin) -> Self {
         let generator = seeded(setup.params.random_state);
-        Self {
-            generator,
-            origin,
-            totals: Totals::default(),
-            reference_loss: 0.0,
-            tame: origin == Origin::Zero,
-        }
+        Self { generator, origin, totals: Totals::default(), reference_loss: 0.0, tame: false }
     }
 }
 

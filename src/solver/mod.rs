@@ -24,7 +24,7 @@ use std::iter::Sum;
 use explicit::Explicit;
 pub(crate) use patience::Patience;
 
-use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Source, Statistics};
+use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Source, Statistics, TAME};
 use crate::error::Result;
 use crate::kernel::{Shape, Span, State};
 use crate::model::Weights;
@@ -177,6 +177,23 @@ pub struct Start<'a> {
     pub target_scales: &'a [f64],
     /// The rows that it is about to see. `None` if its state will be read from a file.
     pub first_rows: Option<(Examples<'a>, Rows<'a>)>,
+}
+
+impl Start<'_> {
+    /// Whether its numbers are as moderate as those that tame rows give.
+    pub fn is_tame(&self) -> bool {
+        let moderate = |value: &f64| value.abs() <= TAME;
+        let of_weights = |weights: &Weights| {
+            weights.panels.iter().all(|panel| panel.values.iter().chain(&panel.intercepts).all(moderate))
+        };
+        let of_columns = |all: &Statistics| {
+            let size = |column| all.mean(column).abs() + all.variance(column).sqrt();
+            all.span().columns().map(size).chain([all.mean_weight()]).all(|value| moderate(&value))
+        };
+        self.weights.is_none_or(of_weights)
+            && self.statistics.is_none_or(of_columns)
+            && self.target_scales.iter().all(moderate)
+    }
 }
 
 /// The solver for a stream, and for a fit that has no optimum to check.
