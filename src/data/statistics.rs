@@ -132,6 +132,13 @@ impl Statistics {
         self.variance(column) <= (ROUNDING * self.mean(column)).powi(2) + 4.0 * lost
     }
 
+    /// Whether most rows have a value in a column, and not always the same.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        let presence = self.presence(column);
+        let of_presence_alone = || self.mean(column).powi(2) * (presence.recip() - 1.0);
+        presence > 0.5 && !self.is_constant(column) && self.variance(column) > 1.01 * of_presence_alone()
+    }
+
     /// `m`: the mean over the rows of weight × (value − centre)².
     pub fn moment(&self, column: usize) -> f64 {
         self.moments.sums_of_squares[column] / self.moments.rows.max(1.0)
@@ -161,7 +168,8 @@ impl Statistics {
     }
 
     /// Moves the centres to the means, or without `centring` to zero. Returns how far, for each column of the span.
-    pub fn recentre(&mut self, centring: bool) -> Vec<f64> {
+    /// A single pass has no time to get over even a small offset, so it `eagerly` centres every numeric column.
+    pub fn recentre(&mut self, centring: bool, eagerly: bool) -> Vec<f64> {
         self.moments.sort_seen();
         if self.moments.total_weight == 0.0 || !centring && self.centring.columns.is_empty() {
             return Vec::new();
@@ -170,11 +178,8 @@ impl Statistics {
         let worth = OFFSETS_WORTH_CENTRING[usize::from(mostly_zero)];
         let mut shifts = self.span().tabulate(|column| {
             let mean = self.mean(column);
-            if centring && (self.is_dense() || mean * mean > worth * self.variance(column)) {
-                mean
-            } else {
-                0.0
-            }
+            let is_wanted = mean * mean > worth * self.variance(column) || eagerly && self.is_numeric(column);
+            if centring && (self.is_dense() || is_wanted) { mean } else { 0.0 }
         });
         let (dense, width) = (self.is_dense(), self.width());
         let Moments { total_weight, sums, sums_of_squares: squares, seen, .. } = &mut self.moments;

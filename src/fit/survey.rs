@@ -36,11 +36,11 @@ impl Survey {
         let (width, centring) = (setup.shape.width, setup.params.fit_intercept);
         let mut statistics = Statistics::empty(width)?;
         for sample in [Some(GLANCE_ROWS), None] {
-            statistics.recentre(centring);
+            statistics.recentre(centring, false);
             let question = Columns { width, centres: statistics.centring.listed(), weighted: true };
             statistics = Statistics::new(statistics.centring, rows.sum_over(sample, &question, pass)?);
         }
-        statistics.recentre(centring);
+        statistics.recentre(centring, false);
 
         let signs = |share: f64| Distribution::new([(-1.0, 1.0 - share), (1.0, share)]);
         let factors = totals.factors(setup.params.weighing());

@@ -16,10 +16,11 @@ impl Undo {
     /// Saves what `rows` steps on `x` can change.
     pub fn before(solver: &mut dyn Online, x: &Matrix, rows: usize) -> Result<Self> {
         let others = (x.stored() <= x.columns() / LANES).then(|| solver.other_columns(rows)).flatten();
-        let columns =
-            others.filter(|others| others.len() + x.stored() < x.columns() / 2).and_then(|others| {
+        let columns = others
+            .filter(|others| others[0].len() + others[1].len() + x.stored() < x.columns() / 2)
+            .and_then(|others| {
                 let mut columns = x.stored_columns()?;
-                columns.extend_from_slice(others);
+                columns.extend(others.concat());
                 Some(columns)
             });
         let mut length = 0;

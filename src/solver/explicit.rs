@@ -143,9 +143,10 @@ impl<R: Rule> Online for Explicit<R> {
         Ok(())
     }
 
-    fn other_columns(&self, rows: usize) -> Option<&[u32]> {
+    fn other_columns(&self, rows: usize) -> Option<[&[u32]; 2]> {
         let rule = &self.models.banks[0].step;
-        (!self.models.panels().any(|panel| rule.may_touch_all(panel, self.clock as u64, rows))).then_some(&[])
+        (!self.models.panels().any(|panel| rule.may_touch_all(panel, self.clock as u64, rows)))
+            .then_some([&[]; 2])
     }
 
     fn retune(&mut self, old: &Setup, new: &Setup) -> bool {

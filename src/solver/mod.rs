@@ -66,7 +66,7 @@ pub trait Online: Solver + State + Send + Sync {
     fn learn(&mut self, examples: Examples, rows: Rows, pass: &mut Pass) -> Result<()>;
 
     /// The columns that the next `rows` steps may change besides those that the rows store; `None` for any.
-    fn other_columns(&self, rows: usize) -> Option<&[u32]>;
+    fn other_columns(&self, rows: usize) -> Option<[&[u32]; 2]>;
 
     /// Goes on under a `new` setup, if its state means the same there.
     fn retune(&mut self, old: &Setup, new: &Setup) -> bool;

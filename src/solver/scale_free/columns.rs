@@ -74,7 +74,7 @@ impl Columns {
             columns.units[..width].copy_from_slice(units);
         }
         if !params.fit_intercept {
-            columns.statistics.recentre(false);
+            columns.statistics.recentre(false, true);
         }
         Ok(columns)
     }
@@ -172,7 +172,7 @@ impl Columns {
 
     /// Brings the centres and the units up to date. Returns how far the centres have moved, as [`Statistics::recentre`] does.
     pub fn refresh(&mut self, rescaling: &Rescaling) -> Vec<f64> {
-        let shifts = self.statistics.recentre(rescaling.intercept);
+        let shifts = self.statistics.recentre(rescaling.intercept, true);
         let units = rescaling.column_units(&self.penalty_scale, &self.statistics);
         for (column, unit) in self.statistics.span().columns().zip(units) {
             self.units[column] = unit;

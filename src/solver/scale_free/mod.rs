@@ -2,15 +2,17 @@
 //!
 //! Each model has two sets of weights. The *latest* take an implicit step on each row, with a clock and a unit for
 //! each column ([`pace`]), and so follow a change quickly. The *steady* ones have less noise: they are the mean of
-//! the latest or, with few columns, the optimum of the rows so far ([`refit`]). Their [`contest`] on each new row
+//! the latest or, for the columns of the [`head`], the optimum of the rows so far. Their [`contest`] on each new row
 //! decides the blend that predicts, and how much both remember.
 //!
 //! Whatever needs a pass over the model happens at the end of a round. Only the rows decide where rounds end, so the size
 //! of the batches doesn't matter, and they are long enough to add only a constant cost to each row.
 
+mod choice;
 mod columns;
 mod contest;
-mod narrow;
+mod descent;
+mod head;
 mod pace;
 mod planes;
 mod refit;
@@ -21,8 +23,8 @@ mod tracker;
 mod window;
 
 use columns::Columns;
-use narrow::Narrow;
-use step::{Turn, partition};
+use head::Head;
+use step::{Shares, Turn};
 use targets::TargetSample;
 use tracker::Tracker;
 
@@ -46,13 +48,15 @@ const LEAST_AND_MOST_GIVEN_ROWS: (f64, f64) = (1e3, 1e5);
 pub struct ScaleFree {
     trackers: Vec<Tracker>,
     columns: Columns,
-    narrow: Option<Narrow>,
+    head: Option<Head>,
     /// For each output, where y is rescaled.
     targets: Vec<TargetSample>,
     /// The rows that it has seen: so far, and when this round began and will end.
     rows: f64,
     round_start: f64,
     round_end: f64,
+    /// The rows at which a head that isn't whole is next refitted.
+    refit_due: f64,
     /// The weighted sum of the losses that rows had just before they were learned from, and their weight.
     progressive_loss: f64,
     progressive_weight: f64,
@@ -67,7 +71,8 @@ pub struct ScaleFree {
 state!(ScaleFree {
     trackers,
     columns,
-    narrow,
+    head,
+    refit_due,
     targets,
     rows,
     round_start,
@@ -94,11 +99,12 @@ impl ScaleFree {
             epoch_losses: vec![[0.0; LANES]; trackers.len()],
             trackers,
             columns,
-            narrow: if start.steps_only { None } else { Narrow::new(setup)? },
+            head: if start.steps_only { None } else { Head::new(setup)? },
             targets: (0..outputs).map(|_| TargetSample::new()).collect::<Result<_>>()?,
             rows: 0.0,
             round_start: 0.0,
             round_end: 1.0,
+            refit_due: f64::MAX,
             progressive_loss: start.progressive.0,
             progressive_weight: start.progressive.1,
             inherits_scale: f64::from(!start.target_scales.is_empty()),
@@ -130,7 +136,7 @@ impl ScaleFree {
             .iter_mut()
             .zip(&weights.panels)
             .for_each(|(tracker, panel)| tracker.import(panel, columns));
-        self.narrow.iter_mut().for_each(|narrow| narrow.import(&mut self.trackers, columns.clock));
+        self.head.iter_mut().for_each(|head| head.import(&mut self.trackers, columns.clock));
     }
 
     /// The root mean square of the rows' weights.
@@ -150,35 +156,41 @@ impl ScaleFree {
         let (first, most) = (self.rows, most.min((self.round_end - self.rows).max(1.0) as usize));
         batch.stage(examples, rows, most, self.columns.statistics.centres())?;
         self.columns.latest.make_room(batch.block.stored())?;
-        with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => for position in 0..batch.block.len() {
-            self.step(kernel, batch, position);
-            self.keep(batch, position);
-            if self.rows >= self.round_end {
+        with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => { for position in 0..batch.block.len() {
+            self.step(kernel, batch, position)?;
+            if self.rows >= self.round_end.min(self.refit_due) {
                 break;
             }
-        });
+        } Result::Ok(()) })?;
         Ok((self.rows - first).max(1.0) as usize)
     }
 
-    /// Keeps what the end of the round needs of a row.
-    fn keep(&mut self, batch: &Batch, position: usize) {
+    /// Keeps what refits and the end of the round need of a row.
+    fn keep(&mut self, turn @ Turn { batch, position, .. }: Turn) -> Result<()> {
         self.targets.iter_mut().enumerate().for_each(|(model, sample)| {
             sample.observe(batch.target(position, model), batch.weights[position])
         });
-        if let Some(narrow) = &mut self.narrow {
-            narrow.window.push(batch, position);
-            // The steady weight of a column that is new, or new at its scale, may be far off.
-            if self.columns.latest.has_newcomers {
-                self.round_end = self.round_end.min(self.rows + narrow.rows_until_refit());
-            }
+        let Some(head) = &mut self.head else { return Ok(()) };
+        let is_urgent = head.observe(turn, &self.trackers, &self.columns)?;
+        if is_urgent || !head.members.is_empty() && head.window.room() == 0 {
+            // A whole head is refitted between rounds, which cost no more than it does.
+            let due = if head.is_whole() { &mut self.round_end } else { &mut self.refit_due };
+            *due = due.min(self.rows + 1.0 + head.rows_until_refit().min(head.window.room() as f64));
         }
+        Ok(())
     }
 
     #[inline(always)]
-    fn step<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize) {
+    fn step<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize) -> Result<()> {
         let row = batch.block.row_as(K::SPARSE, position);
-        let mut turn =
-            Turn { batch, position, rows: self.rows, mean_weight: 0.0, typical_weight: 0.0, partition: 0.0 };
+        let mut turn = Turn {
+            batch,
+            position,
+            rows: self.rows,
+            mean_weight: 0.0,
+            typical_weight: 0.0,
+            shares: Shares::default(),
+        };
         let next = batch.block.span_after(position);
         if K::SPARSE {
             self.columns.prefetch(next);
@@ -187,16 +199,15 @@ impl ScaleFree {
             tracker.planes.prefetch(kernel, next);
             tracker.predict(kernel, row, &self.columns);
         }
-        let mut of_served = 0.0;
         if K::Lanes::LANES > 1 && matches!(self.rescaling.given.loss, Loss::Softmax) {
-            turn.partition = partition(kernel, &self.trackers, |tracker| &tracker.scores.latest);
-            of_served = partition(kernel, &self.trackers, |tracker| &tracker.scores.served);
+            turn.shares = Shares::new(kernel, &self.trackers, turn);
         }
         self.columns.observe(batch, position, turn.rate());
         (turn.mean_weight, turn.typical_weight) =
             (self.columns.statistics.mean_weight(), self.typical_weight());
+        self.keep(turn)?;
         for (tracker, of_epoch) in self.trackers.iter_mut().zip(&mut self.epoch_losses) {
-            let losses = tracker.served_losses(kernel, turn, of_served);
+            let losses = tracker.served_losses(kernel, turn);
             (kernel.load(of_epoch) + losses).store(of_epoch);
             self.progressive_loss = f64::min(self.progressive_loss + losses.sum(), f64::MAX);
             if self.columns.clock == 0.0 && self.rescaling.regression && self.rescaling.intercept {
@@ -207,6 +218,8 @@ impl ScaleFree {
         self.progressive_weight += batch.weights[position];
         (self.rows, self.columns.clock, self.columns.age) =
             (self.rows + 1.0, self.columns.clock + 1.0, self.columns.age + 1.0);
+        self.head.iter_mut().for_each(|head| head.restore(&mut self.trackers, self.columns.clock));
+        Ok(())
     }
 
     fn end_round(&mut self) -> Result<()> {
@@ -214,7 +227,7 @@ impl ScaleFree {
         let (typical_weight, columns) = (self.typical_weight(), &self.columns);
         if shifts.iter().any(|&shift| shift != 0.0) {
             self.trackers.iter_mut().for_each(|tracker| tracker.follow_centres(columns, &shifts));
-            self.narrow.iter_mut().for_each(|narrow| narrow.follow_centres(columns, &shifts));
+            self.head.iter_mut().for_each(|head| head.follow_centres(columns, &shifts));
         }
         for (model, tracker) in self.trackers.iter_mut().enumerate() {
             let (rule, weight) = (&mut tracker.rule, columns.statistics.mean_weight());
@@ -230,9 +243,10 @@ impl ScaleFree {
             tracker.start_one_class(columns);
         }
         let mut most_rows = self.rows;
-        if let Some(narrow) = &mut self.narrow {
-            narrow.refit(&mut self.trackers, columns, typical_weight)?;
-            most_rows = most_rows.min(narrow.window.room() as f64);
+        if let Some(head) = &mut self.head {
+            head.refit(&mut self.trackers, columns, typical_weight)?;
+            head.renew(&self.trackers, columns, self.rows)?;
+            most_rows = if head.is_whole() { most_rows.min(head.window.room() as f64) } else { most_rows };
         }
         let (pass, (shortest, longest)) = (
             columns.statistics.span().columns().len() as f64 / columns.statistics.row_length(),
@@ -303,7 +317,7 @@ impl Online for ScaleFree {
     }
 
     fn learn(&mut self, examples: Examples, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        let of_refit = self.narrow.as_ref().map_or(0, |_| self.shape.width.pow(2) / LANES);
+        let of_refit = self.head.as_ref().map_or(0, |head| head.work_per_model());
         let entries = examples.data.x.work_per_row() + self.columns.statistics.centres().columns.len();
         let work = self.shape.models * (LANES * entries + of_refit);
         let mut batch = Batch::default();
@@ -311,6 +325,13 @@ impl Online for ScaleFree {
             while length > 0 {
                 let count = self.visit(&mut batch, examples, rows, length)?;
                 (rows, length) = (rows.skip(count), length - count);
+                if self.rows >= self.refit_due {
+                    let typical_weight = self.typical_weight();
+                    self.head
+                        .iter_mut()
+                        .try_for_each(|head| head.refit(&mut self.trackers, &self.columns, typical_weight))?;
+                    self.refit_due = f64::MAX;
+                }
                 if self.rows >= self.round_end {
                     self.end_round()?;
                 }
@@ -319,10 +340,12 @@ impl Online for ScaleFree {
         })
     }
 
-    fn other_columns(&self, rows: usize) -> Option<&[u32]> {
+    fn other_columns(&self, rows: usize) -> Option<[&[u32]; 2]> {
         let statistics = &self.columns.statistics;
-        let seen = statistics.span().listed.filter(|_| self.narrow.is_none())?;
-        Some(if self.rows + rows as f64 >= self.round_end { seen } else { statistics.centres().columns })
+        let seen = statistics.span().listed?;
+        let of_rounds =
+            if self.rows + rows as f64 >= self.round_end { seen } else { statistics.centres().columns };
+        Some([of_rounds, self.head.as_ref().map_or(&[], |head| &head.members)])
     }
 
     /// What it remembers of the rows is their share of one objective.

@@ -28,8 +28,33 @@ pub struct Turn<'a> {
     /// The mean and the root mean square of the rows' weights.
     pub mean_weight: f64,
     pub typical_weight: f64,
-    /// Under softmax, the logarithm of the normalizer of the latest scores.
-    pub partition: f64,
+    pub shares: Shares,
+}
+
+/// What the classes of softmax share on a row; otherwise zeros.
+#[derive(Clone, Copy, Default)]
+pub struct Shares {
+    /// The logarithm of the normalizer of each set of scores.
+    latest: f64,
+    steady: f64,
+    served: f64,
+    /// The log probability of the row's own class, by the latest weights and by the steady ones.
+    own: (f64, f64),
+}
+
+impl Shares {
+    #[inline(always)]
+    pub fn new<K: Kernel>(kernel: K, trackers: &[Tracker], turn: Turn) -> Self {
+        let latest = partition(kernel, trackers, |tracker| &tracker.scores.latest);
+        let steady = partition(kernel, trackers, |tracker| &tracker.scores.steady);
+        let mut own = (-latest, -steady);
+        for tracker in trackers {
+            let y = tracker.outcome(kernel, turn)[0] * kernel.load(&tracker.live);
+            own.0 += kernel.splat(0.0).when(y.le(0.0), kernel.load(&tracker.scores.latest)).sum();
+            own.1 += kernel.splat(0.0).when(y.le(0.0), kernel.load(&tracker.scores.steady)).sum();
+        }
+        Self { latest, steady, served: partition(kernel, trackers, |tracker| &tracker.scores.served), own }
+    }
 }
 
 impl<'a> Turn<'a> {
@@ -49,12 +74,17 @@ impl<'a> Turn<'a> {
     fn row<K: Kernel>(self, _: K) -> Row<'a> {
         self.batch.block.row_as(K::SPARSE, self.position)
     }
+}
 
-    /// A score as the loss takes it.
-    #[inline(always)]
-    fn score<R: Real>(self, score: R) -> R {
-        score.clamp(-LARGEST_SCORE, LARGEST_SCORE) - self.partition
-    }
+/// A score as the loss takes it.
+#[inline(always)]
+fn normalized<R: Real>(score: R, partition: f64) -> R {
+    score.clamp(-LARGEST_SCORE, LARGEST_SCORE) - partition
+}
+
+#[inline(always)]
+fn log_odds<R: Real>(log_probability: R) -> R {
+    log_probability - (-log_probability.exp() + 1.0).max(f64::EPSILON).ln()
 }
 
 impl Tracker {
@@ -83,11 +113,17 @@ impl Tracker {
         ]
     }
 
-    /// Each model's weighted loss at the served score, less `partition`.
+    /// Each model's weighted loss at the served score.
     #[inline(always)]
-    pub fn served_losses<K: Kernel>(&self, kernel: K, turn: Turn, partition: f64) -> K::Lanes {
+    pub fn served_losses<K: Kernel>(&self, kernel: K, turn: Turn) -> K::Lanes {
         let [y, weight] = self.outcome(kernel, turn);
-        weight * self.rule.objective.loss.evaluate(y, kernel.load(&self.scores.served) - partition).value
+        weight
+            * self
+                .rule
+                .objective
+                .loss
+                .evaluate(y, kernel.load(&self.scores.served) - turn.shares.served)
+                .value
     }
 
     /// Makes the intercept of a regressor fit its first row.
@@ -107,15 +143,17 @@ impl Tracker {
         let [y, weight] = self.outcome(kernel, turn);
         let (mut scalars, loss) = (self.scalars.hold(y), &self.rule.objective.loss);
         let terms = self.rule.terms(columns, &scalars);
-        let (mut latest, steady) =
-            (turn.score(kernel.load(&self.scores.latest)), turn.score(kernel.load(&self.scores.steady)));
+        let (mut latest, steady) = (
+            normalized(kernel.load(&self.scores.latest), turn.shares.latest),
+            normalized(kernel.load(&self.scores.steady), turn.shares.steady),
+        );
         let (mut at_latest, rate) =
             (loss.evaluate(y, latest), (scalars.contest.memory + 1.0).recip().max(turn.rate()));
         scalars.pace.observe(loss, at_latest, weight, latest - y, rate);
         scalars.pace.bound(loss, turn.typical_weight);
         let (error, noise) = (scalars.pace.error, scalars.pace.noise());
         let trial = Trial { loss, y, weight, latest, at_latest, steady, error, noise };
-        let restarts = self.judge(&mut scalars.contest, trial, turn.rows, rate);
+        let restarts = self.judge(&mut scalars.contest, trial, turn, rate);
         if columns.latest.has_rescalings {
             let product = self.planes.rescale(
                 kernel,
@@ -123,7 +161,7 @@ impl Tracker {
                 &columns.latest.rescalings,
                 self.rule.averages != 0.0,
             );
-            latest = turn.score(product + scalars.intercept);
+            latest = normalized(product + scalars.intercept, turn.shares.latest);
             at_latest = loss.evaluate(y, latest);
         }
         let pull = Pull { y, score: latest, weight, reach: y, previous: y.splat(0.0), balance: 0.0 };
@@ -189,31 +227,30 @@ impl Tracker {
 
     /// Lets the contest take in the row. Returns the models that must start again.
     #[inline(always)]
-    fn judge<R: Real>(&self, contest: &mut Contest<R>, mut trial: Trial<R>, rows: f64, rate: R) -> R::Mask {
+    fn judge<R: Real>(&self, contest: &mut Contest<R>, trial: Trial<R>, turn: Turn, rate: R) -> R::Mask {
         contest.memory = contest.memory + 1.0;
         if let Some(rows) = self.rule.fixed_memory {
             contest.memory = contest.memory.min(rows / ROWS_PER_VISIT);
             return rate.lt(0.0);
         }
+        let (mut jointly, mut alone) = (trial, trial);
         if matches!(trial.loss, Loss::Softmax) {
-            // Each class is judged on its own odds, against the others' latest scores.
-            let others = (-trial.latest.exp() + 1.0).max(f64::EPSILON).ln();
-            trial = Trial {
-                loss: &Loss::LogLoss,
-                latest: trial.latest - others,
-                at_latest: Loss::LogLoss.evaluate(trial.y, trial.latest - others),
-                steady: trial.steady - others,
-                ..trial
-            };
+            // A class's score means nothing without the others', so all must have one blend, and are judged on the
+            // odds of the row's own class.
+            let (loss, y) = (&Loss::LogLoss, rate.splat(1.0));
+            let (latest, steady) = (log_odds(y * turn.shares.own.0), log_odds(y * turn.shares.own.1));
+            let (at_latest, noise) = (loss.evaluate(y, latest), y * (0.5 * turn.typical_weight));
+            jointly = Trial { loss, y, latest, at_latest, steady, noise, ..trial };
+            alone = Trial { loss, steady: log_odds(trial.steady), ..trial };
         }
-        contest.judge(trial, rows);
-        contest.finds_reversal(trial, rate)
+        contest.judge(jointly, turn.rows);
+        contest.finds_reversal(alone, rate)
     }
 }
 
 /// The logarithm of softmax's normalizer, for the scores that `of` picks.
 #[inline(always)]
-pub fn partition<K: Kernel>(kernel: K, trackers: &[Tracker], of: impl Fn(&Tracker) -> &Lanes) -> f64 {
+fn partition<K: Kernel>(kernel: K, trackers: &[Tracker], of: impl Fn(&Tracker) -> &Lanes) -> f64 {
     let scores = trackers.iter().map(
         #[inline(always)]
         |tracker| kernel.load(of(tracker)).when(kernel.load(&tracker.live).differs(0.0), NEVER),

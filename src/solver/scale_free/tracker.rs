@@ -2,7 +2,7 @@
 
 use super::columns::Columns;
 use super::contest::Contest;
-use super::pace::{Pace, Stiffness, inverse};
+use super::pace::{Curvature, Pace, Stiffness, inverse};
 use super::planes::{AVERAGING, Planes};
 use super::terms::Terms;
 use crate::data::Row;
@@ -169,6 +169,15 @@ impl Tracker {
         }
     }
 
+    #[inline(always)]
+    pub fn steady(&self, lane: usize, column: u32) -> f64 {
+        self.planes.steady[self.grid.cell(lane, column as usize)]
+    }
+
+    pub fn curvature(&self, lane: usize, typical_weight: f64) -> Curvature<f64> {
+        self.scalars.lane(lane).pace.curvature(&self.rule.objective.loss, typical_weight)
+    }
+
     /// The age at which a row counts for `1/e` of what it did, for one model.
     pub fn memory(&self, lane: usize) -> f64 {
         self.rule.fixed_memory.unwrap_or(ROWS_PER_VISIT * self.scalars.contest.memory[lane])
@@ -176,8 +185,8 @@ impl Tracker {
 
     /// That of the first model's intercept, or of a column of unit variance.
     pub fn step_size(&self, columns: &Columns, typical_weight: f64) -> f64 {
-        let Scalars { pace, contest, intercept_visits, .. } = self.scalars.lane(0);
-        let curvature = pace.curvature(&self.rule.objective.loss, typical_weight);
+        let Scalars { contest, intercept_visits, .. } = self.scalars.lane(0);
+        let curvature = self.curvature(0, typical_weight);
         inverse(Stiffness::new(curvature, columns.row_length, contest.memory).of_intercept(intercept_visits))
     }
 
@@ -203,4 +212,18 @@ impl Tracker {
             kernel.unload(held.blended_intercept())
         });
     }
+}
+
+/// Visits each model's tracker, with its lane there and its number.
+#[inline(always)]
+pub fn each_model(trackers: &mut [Tracker], mut visit: impl FnMut(&mut Tracker, usize, usize)) {
+    for tracker in trackers {
+        let grid = tracker.grid;
+        (0..grid.models).for_each(|lane| visit(tracker, lane, grid.first + lane));
+    }
+}
+
+/// Each model's tracker, and its lane there.
+pub fn lanes(trackers: &[Tracker]) -> impl Iterator<Item = (&Tracker, usize)> {
+    trackers.iter().flat_map(|tracker| (0..tracker.grid.models).map(move |lane| (tracker, lane)))
 }
