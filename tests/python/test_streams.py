@@ -14,13 +14,21 @@ from sklearn.base import clone
 
 
 def widened(X):
-    """Return X with too many columns for a refit."""
+    """Return X with too many columns for all to be refitted."""
     return np.c_[X, np.zeros((len(X), 300))]
 
 
+def crowded(X):
+    """Return X with too many numeric columns for any to be refitted without need."""
+    return widened(np.c_[X, np.random.default_rng(len(X)).normal(size=(len(X), 33))])
+
+
 NARROW = {"dense": np.asarray, "csr": sp.csr_matrix}
-FORMS = NARROW | {"wide": widened, "wide csr": lambda X: sp.csr_matrix(widened(X))}
+NOISELESS = NARROW | {"wide": widened, "wide csr": lambda X: sp.csr_matrix(widened(X))}
+FORMS = NOISELESS | {"crowded": crowded}
 narrow = pytest.mark.parametrize("form", NARROW.values(), ids=NARROW)
+# For tests with too few rows to rule out columns of noise.
+noiseless = pytest.mark.parametrize("form", NOISELESS.values(), ids=NOISELESS)
 forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
@@ -53,7 +61,7 @@ def test_least_squares_is_the_exact_ridge_on_the_rows_so_far(form):
     assert metrics.r2_score(exact.predict(X), model.predict(X)) > 0.9995
 
 
-@narrow
+@noiseless
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "quantile", "log_loss", "hinge"])
 def test_a_signal_in_the_difference_of_two_columns(form, loss):
     rng = np.random.default_rng(0)
@@ -61,6 +69,68 @@ def test_a_signal_in_the_difference_of_two_columns(form, loss):
     X, y = form(np.c_[start, rng.normal(size=5000), start + wait]), wait + 50 * rng.normal(size=5000)
     y = y if isinstance(make(loss), SGDRegressor) else (y > 400) * 1
     assert make(loss).partial_fit(X, y).score(X, y) > make(loss).fit(X, y).score(X, y) - 0.005
+
+
+def trips(rows, seed=0):
+    """Return one-hot fields, a start and an end time and a distance, and a target that needs the duration."""
+    rng, fields = np.random.default_rng(seed), hashed_fields(rows, seed)[0][:, :1000]
+    start, duration = 1.6e9 + rng.uniform(0, 1e8, rows), rng.exponential(500, rows)
+    distance = rng.normal(40, 8, rows)
+    X = sp.hstack([fields, np.c_[start, distance, start + duration]], format="csr")
+    return X, duration / 500 + distance / 10 + fields @ rng.normal(size=1000) + rng.normal(0, 0.3, rows)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "quantile", "log_loss", "hinge"])
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_numeric_columns_among_one_hot_fields_come_close_to_fit(loss, penalty):
+    X, y = trips(25_000)
+    model = make(loss, penalty=penalty)
+    y = y if isinstance(model, SGDRegressor) else (y > np.median(y)) * 1
+    whole, streamed = clone(model).fit(X[:20_000], y[:20_000]), model.partial_fit(X[:20_000], y[:20_000])
+    assert streamed.score(X[20_000:], y[20_000:]) > whole.score(X[20_000:], y[20_000:]) - 0.015
+
+
+def test_twin_columns_that_come_late_are_found_among_many():
+    rng = np.random.default_rng(8)
+    X, wait = rng.normal(size=(12_000, 400)), rng.exponential(1, 12_000)
+    X[:, 7] *= 1e5
+    X[:, 390] = -3 * (X[:, 7] + wait)
+    X[:3000, [7, 390]], wait[:3000] = 0, 1
+    y = wait + X[:, 0] + rng.normal(0, 0.2, 12_000)
+    assert make("squared_error").partial_fit(X[:10_000], y[:10_000]).score(X[10_000:], y[10_000:]) > 0.96
+
+
+def test_many_columns_far_from_zero_need_no_intercept():
+    X, y = problem(10_000, 100, classes=0)
+    X, model = widened(X + 20), make("squared_error", fit_intercept=False)
+    assert model.partial_fit(X, y).score(X, y) > clone(model).fit(X, y).score(X, y) - 0.01
+
+
+@forms
+def test_softmax_on_collinear_columns_comes_close_to_fit(form):
+    Z, y = problem(12_000, 4, classes=5)
+    X, model = form(Z + 1000 * Z[:, :1]), make("log_loss", multi_class="multinomial")
+    assert model.partial_fit(X, y).score(X, y) > clone(model).fit(X, y).score(X, y) - 0.01
+
+
+@pytest.mark.parametrize("params", [{"loss": "poisson"}, {"loss": "log_loss", "multi_class": "multinomial"}])
+def test_a_head_that_grows_survives_any_cut_pickle_and_failure(params):
+    X, y = trips(3000)
+    late = np.random.default_rng(9).lognormal(0, 2, (3000, 2)) * (np.arange(3000) >= 300)[:, None]
+    X, y = sp.hstack([X, late], format="csr"), np.digitize(y, np.quantile(y, [0.3, 0.6]))
+    first = {"classes": range(3)} if "multi_class" in params else {}
+    whole, model = make(**params).partial_fit(X, y), make(**params)
+
+    def interrupted(model, rows):
+        spoilt = X[np.tile(rows, 3)].toarray()
+        spoilt[-1, 0] = np.nan
+        with pytest.raises(ValueError, match="NaN"):
+            model.partial_fit(spoilt, y[np.tile(rows, 3)])
+
+    for rows in np.split(np.arange(3000), [1, 20, 50, 290, 600, 601, 1500]):
+        model = pickle.loads(pickle.dumps(model.partial_fit(X[rows], y[rows], **first)))
+        interrupted(model, np.arange(2000, 3000))
+    np.testing.assert_array_equal(state(model), state(whole))
 
 
 @forms
@@ -82,6 +152,15 @@ def test_a_column_that_first_varies_by_rounding_alone(form, rows, loss):
     X, y = problem_of(loss, 3000)
     X[:rows, 0] = np.resize([0.3, 0.1 + 0.2], rows)
     assert make(loss).partial_fit(form(X), y).score(form(X), y) > make(loss).fit(X, y).score(X, y) - 0.01
+
+
+@noiseless
+@pytest.mark.parametrize("loss", ["squared_hinge", "modified_huber", "hinge"])
+@pytest.mark.parametrize("seed", range(3))
+def test_separable_rows_do_not_make_the_weights_run_away(form, loss, seed):
+    X = np.random.default_rng(seed).normal(size=(8000, 20))
+    X, y = form(X + 5), (X.sum(axis=1) > 0) * 1
+    assert make(loss).partial_fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) > 0.985
 
 
 def test_many_levels_and_little_noise_do_not_pass_for_drift():
@@ -109,7 +188,7 @@ def test_a_code_for_unknown_does_not_wreck_the_other_weights(form):
     assert model.score(form(X), y) > make("squared_error").fit(coded, y).score(X, y) - 0.02
 
 
-@narrow
+@forms
 @pytest.mark.parametrize("seed", range(3))
 def test_a_log_link_stays_in_bounds_on_heavy_tails(form, seed):
     rng = np.random.default_rng(seed)
@@ -117,6 +196,14 @@ def test_a_log_link_stays_in_bounds_on_heavy_tails(form, seed):
     y = rng.poisson(2 + 3 * np.log1p(X[:, 1])) + 0.5
     most = make("poisson").partial_fit(form(X), y).predict(form(X)).max()
     assert most < 100 * max(y.max(), make("poisson").fit(X, y).predict(X).max())
+
+
+def test_a_rare_level_with_a_high_rate_is_not_taken_for_a_heavy_tail():
+    X, rng = hashed_fields(30_000)[0], np.random.default_rng(10)
+    means = np.exp(4 * X[:, 3].toarray()[:, 0] - 3)
+    y = rng.poisson(means) * rng.gamma(2, 0.5, 30_000)
+    predictions = SGDRegressor("tweedie", shuffle=False).partial_fit(X, y).predict(X)
+    assert np.log(predictions[means > 1]).mean() == pytest.approx(1, abs=0.2)
 
 
 @forms
@@ -157,7 +244,7 @@ def test_a_late_class_is_learned_as_fast_as_an_early_one(form, params, classes):
     assert late > early - 0.02
 
 
-@forms
+@noiseless
 @pytest.mark.parametrize(
     "params",
     [{"loss": loss} for loss in ("hinge", "log_loss", "squared_error", "quantile")]
@@ -170,6 +257,16 @@ def test_it_recovers_from_a_flip_in_a_quarter_of_the_rows(form, params, rows):
     model = make(**params).partial_fit(X[:rows], y[:rows])
     before = model.score(X[end:], y[end:])
     assert model.partial_fit(X[rows:end], flipped[rows:end]).score(X[end:], flipped[end:]) > before - 0.02
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_error"])
+def test_many_numeric_columns_recover_from_a_flip(loss):
+    X, y = problem_of(loss, 28_000)
+    X, flipped = crowded(X), -y if y.dtype.kind == "f" else 1 - y
+    model = make(loss).partial_fit(X[:20_000], y[:20_000])
+    before = model.score(X[25_000:], y[25_000:])
+    model.partial_fit(X[20_000:25_000], flipped[20_000:25_000])
+    assert model.score(X[25_000:], flipped[25_000:]) > before - 0.02
 
 
 @pytest.mark.parametrize("loss", ["hinge", "log_loss"])
