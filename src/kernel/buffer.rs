@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::MmapMut;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -11,6 +12,10 @@ use crate::error::{Error, Result};
 
 /// From this many values on, a buffer asks for huge pages: sparse rows scatter over a wide model.
 const HUGE: usize = (2 << 20) / size_of::<f64>();
+/// From this many on, it starts at the next of these cache lines, 11 apart. Otherwise every plane would keep a
+/// column at the same place in a page, and so in the same set of the cache, which holds only eight.
+const STAGGERED: usize = 1 << 13;
+const STARTING_LINES: usize = 64;
 
 /// A fixed number of `f64`. Pages that are never written cost no memory.
 pub struct Buffer {
@@ -29,18 +34,22 @@ impl Buffer {
         if length == 0 {
             return Ok(Self::default());
         }
+        static LINE: AtomicUsize = AtomicUsize::new(0);
+        let line = if length < STAGGERED { 0 } else { LINE.fetch_add(11, Ordering::Relaxed) };
+        let skipped = line % STARTING_LINES * LANES;
         if length < HUGE {
-            let mut heap = zeroed::<f64>(length + LANES - 1)?;
+            let mut heap = zeroed::<f64>(skipped + length + LANES - 1)?;
             let start = heap.as_ptr().addr().wrapping_neg() / size_of::<f64>() % LANES;
             return Ok(Self {
-                values: NonNull::from(&mut heap[start..][..length]),
+                values: NonNull::from(&mut heap[start + skipped..][..length]),
                 _owner: Owner::Heap(heap),
             });
         }
-        let mut pages = reserve(length as u128)?;
+        let mut pages = reserve(skipped as u128 + length as u128)?;
         #[cfg(target_os = "linux")]
         let _only_a_hint = pages.advise(memmap2::Advice::HugePage);
-        Ok(Self { values: NonNull::from(bytemuck::cast_slice_mut(&mut pages)), _owner: Owner::Pages(pages) })
+        let values = NonNull::from(&mut bytemuck::cast_slice_mut(&mut pages)[skipped..]);
+        Ok(Self { values, _owner: Owner::Pages(pages) })
     }
 
     pub fn try_clone(&self) -> Result<Self> {
