@@ -163,6 +163,16 @@ def test_separable_rows_do_not_make_the_weights_run_away(form, loss, seed):
     assert make(loss).partial_fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) > 0.985
 
 
+@pytest.mark.parametrize("loss", ["squared_hinge", "modified_huber"])
+@pytest.mark.parametrize("penalty", ["l2", None])
+def test_rare_classes_do_not_make_a_small_head_run_away(loss, penalty):
+    for rng in map(np.random.default_rng, range(8)):
+        X = np.c_[np.eye(400)[rng.zipf(1.4, 3000) % 400], rng.normal(size=(3000, 2))]
+        y = (X @ rng.normal(size=(402, 6))).argmax(axis=1)
+        ours, steps = (make(loss, penalty=penalty, learning_rate=rate) for rate in ("auto", "scale_free"))
+        assert ours.partial_fit(X, y).progressive_loss_ < 1.2 * steps.partial_fit(X, y).progressive_loss_
+
+
 def test_many_levels_and_little_noise_do_not_pass_for_drift():
     rng = np.random.default_rng(7)
     X = np.c_[rng.normal(size=8000), np.eye(100)[rng.zipf(1.3, 8000) % 100]]

@@ -224,7 +224,8 @@ impl<'a> Descent<'a> {
             }
         }
         // Under a log link, a score that is far too high falls by only 1 in a step.
-        let is_far = size == 1.0 && at_end < halfway / 2.0;
+        let is_far =
+            matches!(self.now.objective.loss, Loss::Tweedie { .. }) && size == 1.0 && at_end < halfway / 2.0;
         size *= 2f64.powi(
             (1..=MOST_HALVINGS as i32)
                 .take_while(|&doublings| is_far && slope(2f64.powi(doublings)) < 0.0)

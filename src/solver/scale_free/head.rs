@@ -9,7 +9,7 @@ use super::planes::LARGEST_WEIGHT;
 use super::refit::{Circumstances, Memory, Refit};
 use super::step::Turn;
 use super::tracker::{Tracker, each_model, lanes};
-use super::window::Window;
+use super::window::{LEAST_ROWS, Window};
 use crate::error::Result;
 use crate::kernel::{Buffer, LANES, Reader, Scalars, Shape, State, Writer, padded};
 use crate::params::{Schedule, Setup};
@@ -131,7 +131,7 @@ impl Head {
         &mut self,
         columns: Vec<u32>,
         trackers: &[Tracker],
-        rows: f64,
+        (rows, typical_weight): (f64, f64),
         past: impl Fn(&Tracker, usize, usize) -> f64,
     ) -> Result<()> {
         let old = self.members.len();
@@ -142,6 +142,11 @@ impl Head {
             self.refits.iter_mut().filter(|_| old == 0).for_each(|refit| refit.hand_over(rows));
             for (model, (tracker, lane)) in lanes(trackers).enumerate() {
                 let (refit, class) = (&mut self.refits[model / self.classes], model % self.classes);
+                if old == 0 {
+                    // The first rows of the window may all be of one class.
+                    let curvature = tracker.curvature(lane, typical_weight).first;
+                    refit.hold_intercept(class, curvature * rows.min(LEAST_ROWS as f64));
+                }
                 for (member, &column) in self.members.iter().enumerate().skip(old) {
                     refit.admit(
                         class,
@@ -201,7 +206,7 @@ impl Head {
         let wild = wild_columns(turn, trackers, &columns.sizes);
         let is_wild = !wild.is_empty();
         // Their earlier extremes are gone, and must still hold them back.
-        self.admit(wild, trackers, rows, |tracker, lane, column| {
+        self.admit(wild, trackers, (rows, turn.typical_weight), |tracker, lane, column| {
             let curvature = tracker.curvature(lane, turn.typical_weight).typical / turn.mean_weight;
             curvature * columns.statistics.moment(column) * columns.clock.min(tracker.memory(lane))
         })?;
@@ -251,15 +256,15 @@ impl Head {
         f64::max(self.refitted_rows + self.refits[0].variables() as f64 - self.window.len() as f64, 0.0)
     }
 
-    /// Lets the columns join that have turned out to need it in so many `rows`.
-    pub fn renew(&mut self, trackers: &[Tracker], columns: &Columns, rows: f64) -> Result<()> {
+    /// Lets the columns join that have turned out to need it. `so_far` is as [`Self::admit`] takes it.
+    pub fn renew(&mut self, trackers: &[Tracker], columns: &Columns, so_far: (f64, f64)) -> Result<()> {
         let room = self.refitted_columns.len();
         let needy = self
             .choice
             .as_mut()
             .map(|choice| choice.take(&columns.statistics, room, trackers[0].rule.fit_intercept));
         // Any curvature for each of two twins would hide the small one of their difference.
-        self.admit(needy.unwrap_or_default(), trackers, rows, |_, _, _| 0.0)
+        self.admit(needy.unwrap_or_default(), trackers, so_far, |_, _, _| 0.0)
     }
 
     /// Replaces its steady weights, if that is due.
@@ -307,8 +312,8 @@ impl Head {
                     (grid.cell(lane, column as usize), weight.clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT));
                 planes.steady[cell] = weight;
                 // The other steady weights come from the latest, to which all that the head explains would be noise.
-                // So the latest go on from the blend.
-                if !is_whole {
+                // So the latest go on from the blend, once a whole window has made that safe.
+                if !is_whole && self.window.room() == 0 {
                     planes.latest[cell] = weight + (planes.latest[cell] - weight) * share;
                 }
             }

@@ -245,7 +245,7 @@ impl ScaleFree {
         let mut most_rows = self.rows;
         if let Some(head) = &mut self.head {
             head.refit(&mut self.trackers, columns, typical_weight)?;
-            head.renew(&self.trackers, columns, self.rows)?;
+            head.renew(&self.trackers, columns, (self.rows, typical_weight))?;
             most_rows = if head.is_whole() { most_rows.min(head.window.room() as f64) } else { most_rows };
         }
         let (pass, (shortest, longest)) = (

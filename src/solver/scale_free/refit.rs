@@ -157,6 +157,12 @@ impl Refit {
         self.given[variable] = if self.given_rows > 0.0 { weight } else { 0.0 };
     }
 
+    /// Gives a class's intercept a past that holds it where it is.
+    pub fn hold_intercept(&mut self, class: usize, curvature: f64) {
+        let (intercept, count) = ((class + 1) * self.order - 1, self.variables());
+        self.past_hessian[intercept * (count + 1)] = curvature;
+    }
+
     /// Lets so many new `rows` take the place of those that the starting weights stand for.
     pub fn hand_over(&mut self, rows: f64) {
         self.given_rows = f64::max(self.given_rows - rows / HANDOVER, 0.0);
@@ -194,7 +200,7 @@ impl Refit {
         (self.past_rows, self.given_rows) = (self.past_rows * kept, self.given_rows * kept);
         self.hand_over(new_rows);
         for (rows, Curvature { typical, first }) in self.telling_rows.iter_mut().zip(curvatures) {
-            *rows = *rows * kept + new_rows.min(memory.valid_rows) * (typical / first).powi(2);
+            *rows = *rows * kept + new_rows.min(memory.valid_rows) * (typical / first).powi(2).min(1.0);
         }
     }
 
