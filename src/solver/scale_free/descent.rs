@@ -271,7 +271,10 @@ impl Circumstances<'_> {
             None => (refit.point[variable], 1.0),
         };
         // Until there are many telling rows for each column, the weights are held near zero as if by one for each.
-        let cautious = self.curvatures[class].first * order * f64::exp(-refit.telling_rows[class] / order);
+        let rows = order * f64::exp(-refit.telling_rows[class] / order);
+        // A window may lack a rare class, so one row always holds the intercept where it is.
+        let cautious =
+            self.curvatures[class].first * if self.column(variable).is_some() { rows } else { rows.max(1.0) };
         // A few rows' moment may be tiny by chance.
         let least = self
             .column(variable)

@@ -9,7 +9,7 @@ use super::planes::LARGEST_WEIGHT;
 use super::refit::{Circumstances, Memory, Refit};
 use super::step::Turn;
 use super::tracker::{Tracker, each_model, lanes};
-use super::window::{LEAST_ROWS, Window};
+use super::window::Window;
 use crate::error::Result;
 use crate::kernel::{Buffer, LANES, Reader, Scalars, Shape, State, Writer, padded};
 use crate::params::{Schedule, Setup};
@@ -19,6 +19,8 @@ use crate::solver::newton::dot;
 /// A row costs the square of the columns for each model. Up to here that is a few microseconds.
 const MOST_COLUMNS: usize = 256;
 const MOST_HESSIAN_ENTRIES: usize = 1 << 18;
+/// When columns join, this much of the past stays: enough that its noise is a percent or so.
+const ROWS_KEPT_PER_COLUMN: f64 = 64.0;
 
 pub struct Head {
     /// Its columns, in the order in which they joined, and the same as stored: each plus 1, then zeros.
@@ -131,7 +133,7 @@ impl Head {
         &mut self,
         columns: Vec<u32>,
         trackers: &[Tracker],
-        (rows, typical_weight): (f64, f64),
+        rows: f64,
         past: impl Fn(&Tracker, usize, usize) -> f64,
     ) -> Result<()> {
         let old = self.members.len();
@@ -142,11 +144,6 @@ impl Head {
             self.refits.iter_mut().filter(|_| old == 0).for_each(|refit| refit.hand_over(rows));
             for (model, (tracker, lane)) in lanes(trackers).enumerate() {
                 let (refit, class) = (&mut self.refits[model / self.classes], model % self.classes);
-                if old == 0 {
-                    // The first rows of the window may all be of one class.
-                    let curvature = tracker.curvature(lane, typical_weight).first;
-                    refit.hold_intercept(class, curvature * rows.min(LEAST_ROWS as f64));
-                }
                 for (member, &column) in self.members.iter().enumerate().skip(old) {
                     refit.admit(
                         class,
@@ -171,16 +168,33 @@ impl Head {
         }
     }
 
-    /// Ends the averaging of a whole head's weights, and goes on from them.
-    fn take_over(&mut self, trackers: &mut [Tracker]) {
-        if self.is_whole() && trackers[0].rule.averages != 0.0 {
-            for (model, (tracker, lane)) in lanes(trackers).enumerate() {
-                let weights = (0..tracker.grid.width as u32).map(|column| tracker.steady(lane, column));
-                let all = weights.chain([tracker.scalars.steady_intercept[lane]]);
-                self.variables(model).iter_mut().zip(all).for_each(|(variable, value)| *variable = value);
-            }
-            trackers.iter_mut().for_each(|tracker| tracker.rule.averages = 0.0);
+    /// Whether its steady weights come from refits by now, and are no longer averaged.
+    fn has_taken_over(&self, trackers: &[Tracker]) -> bool {
+        if self.is_whole() {
+            trackers[0].rule.averages == 0.0
+        } else {
+            self.refitted_rows + self.refits[0].past_rows > 0.0
         }
+    }
+
+    /// Goes on from the averaged weights.
+    fn take_over(&mut self, trackers: &mut [Tracker]) {
+        if self.has_taken_over(trackers) {
+            return;
+        }
+        let is_whole = self.is_whole();
+        each_model(trackers, |tracker, lane, model| {
+            let variables = self.refits[model / self.classes].of_class(model % self.classes);
+            let weights = self.members.iter().map(|&column| tracker.steady(lane, column));
+            let all = weights.chain(is_whole.then_some(tracker.scalars.steady_intercept[lane]));
+            variables.iter_mut().zip(all).for_each(|(variable, value)| *variable = value);
+            tracker.rule.averages = f64::from(!is_whole);
+        });
+    }
+
+    /// Whether the end of a round calls for a refit. A part of a model waits for its first whole window.
+    pub fn follows_rounds(&self, trackers: &[Tracker]) -> bool {
+        self.is_whole() || self.has_taken_over(trackers)
     }
 
     /// The centres have moved by `shifts`, one for each column of the statistics' span.
@@ -206,7 +220,7 @@ impl Head {
         let wild = wild_columns(turn, trackers, &columns.sizes);
         let is_wild = !wild.is_empty();
         // Their earlier extremes are gone, and must still hold them back.
-        self.admit(wild, trackers, (rows, turn.typical_weight), |tracker, lane, column| {
+        self.admit(wild, trackers, rows, |tracker, lane, column| {
             let curvature = tracker.curvature(lane, turn.typical_weight).typical / turn.mean_weight;
             curvature * columns.statistics.moment(column) * columns.clock.min(tracker.memory(lane))
         })?;
@@ -219,7 +233,9 @@ impl Head {
         let dominates = |(value, &column): (&f64, &u32)| {
             2.0 * batch.weights[position] * value * value > squares[column as usize]
         };
-        Ok(is_wild || self.window.last_row().iter().zip(&self.members).any(dominates))
+        Ok(is_wild
+            || self.has_taken_over(trackers)
+                && self.window.last_row().iter().zip(&self.members).any(dominates))
     }
 
     /// Sets those of the window's last row, and holds on to the head's steady weights, which mustn't be averaged.
@@ -238,7 +254,7 @@ impl Head {
     #[inline(always)]
     pub fn restore(&mut self, trackers: &mut [Tracker], clock: f64) {
         let width = self.members.len();
-        if width > 0 && !self.is_whole() {
+        if !self.is_whole() && self.has_taken_over(trackers) {
             each_model(trackers, |Tracker { grid, planes, scalars, .. }, lane, model| {
                 if scalars.start[lane] < clock {
                     let held = &self.held[model * (width + 1)..];
@@ -256,15 +272,18 @@ impl Head {
         f64::max(self.refitted_rows + self.refits[0].variables() as f64 - self.window.len() as f64, 0.0)
     }
 
-    /// Lets the columns join that have turned out to need it. `so_far` is as [`Self::admit`] takes it.
-    pub fn renew(&mut self, trackers: &[Tracker], columns: &Columns, so_far: (f64, f64)) -> Result<()> {
-        let room = self.refitted_columns.len();
-        let needy = self
-            .choice
-            .as_mut()
-            .map(|choice| choice.take(&columns.statistics, room, trackers[0].rule.fit_intercept));
+    /// Lets the columns join that have turned out to need it in so many `rows`.
+    pub fn renew(&mut self, trackers: &[Tracker], columns: &Columns, rows: f64) -> Result<()> {
+        let (room, old) = (self.refitted_columns.len(), self.members.len());
+        let Some(choice) = &mut self.choice else { return Ok(()) };
+        let needy = choice.take(&columns.statistics, room, trackers[0].rule.fit_intercept);
         // Any curvature for each of two twins would hide the small one of their difference.
-        self.admit(needy.unwrap_or_default(), trackers, so_far, |_, _, _| 0.0)
+        self.admit(needy, trackers, rows, |_, _, _| 0.0)?;
+        // The past took the new columns' weights as they were, and would hold the others to that.
+        for refit in self.refits.iter_mut().filter(|_| self.members.len() > old) {
+            refit.fade(f64::min(ROWS_KEPT_PER_COLUMN * self.members.len() as f64 / refit.past_rows, 1.0));
+        }
+        Ok(())
     }
 
     /// Replaces its steady weights, if that is due.

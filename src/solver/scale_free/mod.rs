@@ -244,8 +244,10 @@ impl ScaleFree {
         }
         let mut most_rows = self.rows;
         if let Some(head) = &mut self.head {
-            head.refit(&mut self.trackers, columns, typical_weight)?;
-            head.renew(&self.trackers, columns, (self.rows, typical_weight))?;
+            if head.follows_rounds(&self.trackers) {
+                head.refit(&mut self.trackers, columns, typical_weight)?;
+            }
+            head.renew(&self.trackers, columns, self.rows)?;
             most_rows = if head.is_whole() { most_rows.min(head.window.room() as f64) } else { most_rows };
         }
         let (pass, (shortest, longest)) = (

@@ -157,12 +157,6 @@ impl Refit {
         self.given[variable] = if self.given_rows > 0.0 { weight } else { 0.0 };
     }
 
-    /// Gives a class's intercept a past that holds it where it is.
-    pub fn hold_intercept(&mut self, class: usize, curvature: f64) {
-        let (intercept, count) = ((class + 1) * self.order - 1, self.variables());
-        self.past_hessian[intercept * (count + 1)] = curvature;
-    }
-
     /// Lets so many new `rows` take the place of those that the starting weights stand for.
     pub fn hand_over(&mut self, rows: f64) {
         self.given_rows = f64::max(self.given_rows - rows / HANDOVER, 0.0);
@@ -192,12 +186,18 @@ impl Refit {
         }
     }
 
+    /// Makes the past count as a `share` of what it did.
+    pub fn fade(&mut self, share: f64) {
+        self.past_gradient.iter_mut().chain(&mut *self.past_hessian).for_each(|sum| *sum *= share);
+        self.past_rows *= share;
+    }
+
     fn forget(&mut self, &Circumstances { new_rows, memory, ref curvatures, .. }: &Circumstances) {
         let remembered = self.past_rows + self.given_rows;
         let kept = f64::min(f64::exp(-new_rows / memory.lifetime), memory.most_rows / remembered)
             * f64::from(memory.valid_rows >= new_rows);
-        self.past_gradient.iter_mut().chain(&mut *self.past_hessian).for_each(|sum| *sum *= kept);
-        (self.past_rows, self.given_rows) = (self.past_rows * kept, self.given_rows * kept);
+        self.fade(kept);
+        self.given_rows *= kept;
         self.hand_over(new_rows);
         for (rows, Curvature { typical, first }) in self.telling_rows.iter_mut().zip(curvatures) {
             *rows = *rows * kept + new_rows.min(memory.valid_rows) * (typical / first).powi(2).min(1.0);

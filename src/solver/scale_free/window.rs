@@ -6,7 +6,7 @@ use crate::kernel::{Buffer, Cursor, Kernel, Span, padded, splat, state, update, 
 use crate::solver::newton::Waiting;
 
 /// It holds this many rows, or twice as many as a refit has weights, so that their Hessian costs more than factorizing it.
-pub const LEAST_ROWS: usize = 256;
+const LEAST_ROWS: usize = 256;
 
 #[derive(Default)]
 pub struct Window {
