@@ -101,7 +101,9 @@ impl<'a> Descent<'a> {
     /// `None` if its numbers overflow.
     pub fn run(mut self) -> Result<Option<Optimum>> {
         let (mut here, mut hessian) = (self.expand(), Buffer::zeros(self.past_hessian.len())?);
-        for _ in 0..(MOST_STEPS.1 / hessian.len()).clamp(1, MOST_STEPS.0) {
+        // With zeros to find, a step takes several factorizations.
+        let cost = hessian.len() * if self.terms[0].has_kink() { 2 } else { 1 };
+        for _ in 0..(MOST_STEPS.1 / cost).clamp(1, MOST_STEPS.0) {
             hessian.copy_from_slice(self.past_hessian);
             self.now.window.add_hessian(&here.rows.curvatures, &here.rows.shares, &mut hessian)?;
             let step = self.solve(&hessian, &here);

@@ -62,7 +62,7 @@ pub struct ScaleFree {
     progressive_weight: f64,
     /// 1 if the scale of the targets came with the starting weights.
     inherits_scale: f64,
-    /// Each tracker's share of that sum in this epoch.
+    /// Each tracker's share of `progressive_loss` in this epoch.
     epoch_losses: Vec<Lanes>,
     rescaling: Rescaling,
     shape: Shape,
