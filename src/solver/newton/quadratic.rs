@@ -7,6 +7,7 @@ use super::frame::Frame;
 use super::gram::symmetric;
 use super::pass::Sums;
 use super::term::Term;
+use crate::kernel::vectorized;
 use crate::problem::Objective;
 
 /// Added to a unit diagonal, so that duplicate columns factorize. It grows by the factor until they do.
@@ -178,7 +179,9 @@ impl Block {
         if step != 0.0 {
             at.gain -= step * (at.gradient[index] + 0.5 * step * line[index])
                 + self.terms[index].change(at.weights[index], step);
-            at.gradient.iter_mut().zip(line).for_each(|(gradient, curvature)| *gradient += step * curvature);
+            vectorized!(_simd => for (gradient, curvature) in at.gradient.iter_mut().zip(line) {
+                *gradient += step * curvature;
+            });
             at.weights[index] = weight;
         }
     }
