@@ -402,6 +402,20 @@ def test_more_rows_of_the_same_kind_cost_nothing(origin, params, columns, densit
         assert model.partial_fit(X[rows], y[rows]).score(X[7000:], y[7000:]) > before - 0.01
 
 
+@pytest.mark.parametrize(
+    "params", [{"loss": "squared_error", "positive": True}, {"loss": "squared_hinge", "penalty": None}]
+)
+def test_more_rows_cost_nothing_where_weights_are_held_at_zero_or_not_at_all(params):
+    rng = np.random.default_rng(11)
+    X = np.c_[np.eye(300)[rng.zipf(1.5, 16_000) % 300], rng.normal(size=(16_000, 40))]
+    y = X @ np.r_[rng.normal(size=300), 0.2 * rng.normal(size=40)] + 0.2 * rng.normal(size=16_000)
+    y = y if "positive" in params else (y > np.median(y)) * 1
+    model = make(**params).fit(X[:3000], y[:3000])
+    before = model.score(X[4000:], y[4000:])
+    for rows in np.split(np.arange(3000, 4000), [30, 150, 400]):
+        assert model.partial_fit(X[rows], y[rows]).score(X[4000:], y[4000:]) > before - 0.01
+
+
 @forms
 @pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
 def test_weights_that_are_wrong_give_way(form, loss):

@@ -7,7 +7,7 @@ use super::choice::{Choice, wild_columns};
 use super::columns::Columns;
 use super::planes::LARGEST_WEIGHT;
 use super::refit::{Circumstances, Memory, Refit};
-use super::step::Turn;
+use super::step::{Turn, within_worst_margin};
 use super::tracker::{Tracker, each_model, lanes};
 use super::window::Window;
 use crate::error::Result;
@@ -228,7 +228,7 @@ impl Head {
             return Ok(false);
         }
         self.window.push(batch, position, Some(&self.members));
-        self.set_offsets(trackers);
+        self.set_offsets(turn, trackers);
         let squares = &columns.statistics.moments.sums_of_squares;
         let dominates = |(value, &column): (&f64, &u32)| {
             2.0 * batch.weights[position] * value * value > squares[column as usize]
@@ -239,14 +239,18 @@ impl Head {
     }
 
     /// Sets those of the window's last row, and holds on to the head's steady weights, which mustn't be averaged.
-    fn set_offsets(&mut self, trackers: &[Tracker]) {
+    fn set_offsets(&mut self, Turn { batch, position, .. }: Turn, trackers: &[Tracker]) {
         self.held.clear();
         for (model, (tracker, lane)) in lanes(trackers).enumerate() {
             let (first, width) = (self.held.len(), self.members.len());
             self.held.extend(self.members.iter().map(|&column| tracker.steady(lane, column)));
             self.held.push(tracker.scalars.steady_intercept[lane]);
             let own = dot(&self.held[first..], self.window.last_row()) + self.variables(model)[width];
-            self.window.set_last_offset(model, tracker.scores.steady[lane] - own);
+            let mut score = tracker.scores.steady[lane];
+            if matches!(tracker.rule.objective.loss, Loss::SquaredHinge) {
+                score = within_worst_margin(batch.target(position, model), score);
+            }
+            self.window.set_last_offset(model, score - own);
         }
     }
 

@@ -15,6 +15,9 @@ use crate::solver::softmax::{NEVER, log_partition};
 /// The first step of a one-class offset's calibration, which falls with the root of the rows flagged, and its limit.
 const CALIBRATION_STEP: f64 = 0.7;
 const MOST_CALIBRATION: f64 = 2.0;
+/// Squared hinge learns as if no margin were worse. One that is comes from a wild weight, such as an unpenalized one of a
+/// rare level, and putting it right would wreck all the others.
+const WORST_MARGIN: f64 = -10.0;
 /// The square of an error up to this is finite.
 const LARGEST_SCORE: f64 = 1e150;
 
@@ -80,6 +83,11 @@ impl<'a> Turn<'a> {
 #[inline(always)]
 fn normalized<R: Real>(score: R, partition: f64) -> R {
     score.clamp(-LARGEST_SCORE, LARGEST_SCORE) - partition
+}
+
+#[inline(always)]
+pub fn within_worst_margin<R: Real>(y: R, score: R) -> R {
+    y * (y * score).max(WORST_MARGIN)
 }
 
 #[inline(always)]
@@ -162,6 +170,10 @@ impl Tracker {
                 self.rule.averages != 0.0,
             );
             latest = normalized(product + scalars.intercept, turn.shares.latest);
+            at_latest = loss.evaluate(y, latest);
+        }
+        if matches!(loss, Loss::SquaredHinge) {
+            latest = within_worst_margin(y, latest);
             at_latest = loss.evaluate(y, latest);
         }
         let pull = Pull { y, score: latest, weight, reach: y, previous: y.splat(0.0), balance: 0.0 };

@@ -136,17 +136,22 @@ impl Tracker {
         })
     }
 
-    /// Starts from `weights`, which stand for the rows on the clock. A weight of zero has no past.
+    /// Starts from `weights`, which stand for the rows on the clock. A weight of zero has no past, unless
+    /// `positive` has held it there.
     pub fn import(&mut self, weights: &PanelWeights, columns: &Columns) {
         let (Self { grid, rule, planes, scalars, .. }, statistics) = (self, &columns.statistics);
         // They are the plain mean of those rows, and the mean here favours recent ones.
         let all_visits = AVERAGING * columns.clock;
         for lane in 0..grid.models {
-            for column in statistics.span().columns().filter(|&column| weights.get(lane, column) != 0.0) {
+            let is_trained = statistics.span().columns().any(|column| weights.get(lane, column) != 0.0);
+            for column in statistics.span().columns() {
                 let (cell, weight) = (grid.cell(lane, column), weights.get(lane, column));
+                let is_known = statistics.moments.presence[column] > f64::MIN_POSITIVE;
+                if weight == 0.0 && !(rule.positive && is_trained && is_known) {
+                    continue;
+                }
                 let allowed = if rule.positive { weight.max(0.0) } else { weight };
                 (planes.latest[cell], planes.steady[cell]) = (allowed, allowed);
-                let is_known = statistics.moments.presence[column] > f64::MIN_POSITIVE;
                 planes.visits[cell] = all_visits * if is_known { statistics.presence(column) } else { 1.0 };
                 scalars.intercept_visits[lane] = all_visits;
             }
