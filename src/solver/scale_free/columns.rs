@@ -87,6 +87,11 @@ impl Columns {
         }
     }
 
+    /// Whether a column was there from the start.
+    pub fn is_inherited(&self, column: usize) -> bool {
+        self.arrivals[column] == 1.0
+    }
+
     /// Starts to load what it has for the columns of a sparse row.
     #[inline(always)]
     pub fn prefetch(&self, span: Span) {

@@ -281,7 +281,11 @@ impl Circumstances<'_> {
         let least = self
             .column(variable)
             .map_or(0.0, |column| columns.sizes[column] * (order / columns.age).min(1.0));
-        let given_rows = if anchor == 0.0 { 0.0 } else { refit.given_rows };
+        // A zero has no past, unless L1 or `positive` has held it there.
+        let was_held = self.term(variable, 1.0).has_kink()
+            && self.column(variable).is_some_and(|column| columns.is_inherited(column))
+            && refit.given[class * self.order()..][..self.order() - 1].iter().any(|&weight| weight != 0.0);
+        let given_rows = if anchor != 0.0 || was_held { refit.given_rows } else { 0.0 };
         Prior {
             curvature: cautious * moment.max(least) + self.curvatures[class].typical * given_rows * moment,
             anchor,

@@ -231,6 +231,7 @@ impl Planes {
             let (push, most_visits) =
                 (at.entry(row.values) * at.model(pull), at.model(averaging.most_visits));
             let (mut weight, kept) = (push.mul_add(rate, old), (past + new).min(most_visits));
+            let mut aim = weight;
             if terms.has_dead_zone {
                 let zone = terms.dead_zone(at, at.model(terms.horizon));
                 let pull =
@@ -238,16 +239,21 @@ impl Planes {
                 weight = (zone.excess(pull) * rate).when(rate.differs(0.0), old);
                 // What is absorbed is forgotten as visits are.
                 at.set(absorbed, zone.absorbed(pull) * (kept / (past + new).max(FLOOR)));
+                // A weight at zero draws the mean as far beyond as the zone is deep there. So the mean gets to
+                // zero if the weight stays, but is none the worse for one that only touches it.
+                let edge = zone.high.when((-at.cell(steady)).lt(0.0), -zone.high);
+                aim = weight.when(weight.differs(0.0), (pull - edge) * rate);
             }
-            let weight = weight.clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT);
-            at.set(latest, weight);
+            at.set(latest, weight.clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT));
             at.set(visits, kept);
             if averaging.is_on {
                 let here = Averaging { most_visits, by_row: at.model(averaging.by_row), is_on: true };
-                let mean = (weight - at.cell(steady))
-                    .mul_add(here.share(past, new, at.entry(gaps)), at.cell(steady));
-                // The mean starts afresh at each zero.
-                at.set(steady, if terms.has_dead_zone { mean.when(weight.differs(0.0), 0.0) } else { mean });
+                let (aim, before) = (aim.clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT), at.cell(steady));
+                let mut mean = (aim - before).mul_add(here.share(past, new, at.entry(gaps)), before);
+                if terms.has_dead_zone {
+                    mean = mean.when(weight.differs(0.0), mean.when((-mean * before).lt(0.0), 0.0));
+                }
+                at.set(steady, mean);
             }
         });
     }

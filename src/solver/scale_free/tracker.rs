@@ -137,7 +137,7 @@ impl Tracker {
     }
 
     /// Starts from `weights`, which stand for the rows on the clock. A weight of zero has no past, unless
-    /// `positive` has held it there.
+    /// L1 or `positive` has held it there.
     pub fn import(&mut self, weights: &PanelWeights, columns: &Columns) {
         let (Self { grid, rule, planes, scalars, .. }, statistics) = (self, &columns.statistics);
         // They are the plain mean of those rows, and the mean here favours recent ones.
@@ -147,7 +147,7 @@ impl Tracker {
             for column in statistics.span().columns() {
                 let (cell, weight) = (grid.cell(lane, column), weights.get(lane, column));
                 let is_known = statistics.moments.presence[column] > f64::MIN_POSITIVE;
-                if weight == 0.0 && !(rule.positive && is_trained && is_known) {
+                if weight == 0.0 && !(rule.has_dead_zone() && is_trained && is_known) {
                     continue;
                 }
                 let allowed = if rule.positive { weight.max(0.0) } else { weight };
