@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::LANES;
 use crate::error::{Error, Result};
 
-/// From this many values on, a buffer asks for huge pages: sparse rows scatter over a wide model.
+/// The values in a huge page. Sparse rows scatter over a wide model, so from half of one on a buffer asks for those.
 const HUGE: usize = (2 << 20) / size_of::<f64>();
 /// From this many on, it starts at the next of these cache lines, 11 apart. Otherwise every plane would keep a
 /// column at the same place in a page, and so in the same set of the cache, which holds only eight.
@@ -37,7 +37,7 @@ impl Buffer {
         static LINE: AtomicUsize = AtomicUsize::new(0);
         let line = if length < STAGGERED { 0 } else { LINE.fetch_add(11, Ordering::Relaxed) };
         let skipped = line % STARTING_LINES * LANES;
-        if length < HUGE {
+        if length < HUGE / 2 {
             let mut heap = zeroed::<f64>(skipped + length + LANES - 1)?;
             let start = heap.as_ptr().addr().wrapping_neg() / size_of::<f64>() % LANES;
             return Ok(Self {
@@ -45,10 +45,13 @@ impl Buffer {
                 _owner: Owner::Heap(heap),
             });
         }
-        let mut pages = reserve(skipped as u128 + length as u128)?;
+        let mut pages =
+            reserve((skipped as u128 + length as u128).next_multiple_of(HUGE as u128) + HUGE as u128)?;
         #[cfg(target_os = "linux")]
         let _only_a_hint = pages.advise(memmap2::Advice::HugePage);
-        let values = NonNull::from(&mut bytemuck::cast_slice_mut(&mut pages)[skipped..]);
+        // Only whole, aligned ones are granted.
+        let start = pages.as_ptr().addr().wrapping_neg() / size_of::<f64>() % HUGE;
+        let values = NonNull::from(&mut bytemuck::cast_slice_mut(&mut pages)[start + skipped..][..length]);
         Ok(Self { values, _owner: Owner::Pages(pages) })
     }
 
