@@ -11,6 +11,9 @@ use crate::kernel::{Buffer, Kernel, LANES, Span, TILE, padded, prefetch, with_ke
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;
 
+/// So much of a sparse row is fetched ahead. The processor sees the rest coming.
+const FETCHED_VECTORS: usize = 2;
+
 /// A number for each row of a block.
 pub type ByRow = [f64; BLOCK_ROWS];
 
@@ -232,7 +235,9 @@ impl Block<'_> {
         if self.sparse && fetched.get() == position {
             fetched.set(position + 1);
             let (first, length) = rows[position % BLOCK_ROWS];
-            for entry in (0..=length.div_ceil(LANES)).map(|vector| first + vector * LANES) {
+            for entry in
+                (0..=length.div_ceil(LANES).min(FETCHED_VECTORS)).map(|vector| first + vector * LANES)
+            {
                 prefetch(values, entry * value_size);
                 prefetch(indices, entry * index_size);
             }
@@ -247,6 +252,14 @@ impl Block<'_> {
         } else {
             Span::listed(self.width, &[])
         }
+    }
+
+    /// A row's product with a plane.
+    #[inline(always)]
+    pub fn dot<K: Kernel>(&self, kernel: K, position: usize, models: u8, plane: &[f64]) -> K::Lanes {
+        let row = self.row_as(K::SPARSE, position);
+        let next = if K::SPARSE { self.span_after(position) } else { row.span };
+        kernel.dot_before(next, row.span, models, row.values, plane)
     }
 
     #[inline(always)]

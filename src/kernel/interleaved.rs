@@ -63,8 +63,8 @@ impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
     }
 
     #[inline(always)]
-    fn dot_sparse(self, span: Span, _: u8, values: &[f64], plane: &[f64]) -> Vector<S> {
-        gather(self.splat(0.0), span, values, plane)
+    fn dot_sparse(self, span: Span, _: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Vector<S> {
+        gather(self.splat(0.0), span, values, plane, next)
     }
 
     #[inline(always)]

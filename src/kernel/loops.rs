@@ -1,6 +1,6 @@
 //! The inner loops that the kernels share, over a plane of numbers or of vectors.
 
-use super::{Real, Span};
+use super::{Real, Span, inlined, prefetch};
 
 /// Folds over `0..steps`, if `UNROLLED` in four independent chains, to hide the latency of each addition.
 #[inline(always)]
@@ -25,13 +25,25 @@ pub fn chains<V: Real, const UNROLLED: bool>(
 }
 
 /// The product of a sparse row with a plane of `V`. Whole chunks spare it all but one bounds check an entry.
+/// The cells of the `next` row are fetched along the way, which keeps memory busier than a burst would.
 #[inline(always)]
-pub fn gather<V: Real>(zero: V, span: Span, values: &[f64], plane: &[f64]) -> V {
+pub fn gather<V: Real>(zero: V, span: Span, values: &[f64], plane: &[f64], next: &[u32]) -> V {
     let columns = span.listed.unwrap_or_default();
+    let (mut fetched, fetch) = (
+        0,
+        inlined(
+            #[inline(always)]
+            |&column: &u32| prefetch(plane, column as usize * V::LANES),
+        ),
+    );
     let ((columns, last_columns), (values, last_values)) =
         (columns.as_chunks::<4>(), values[..columns.len()].as_chunks::<4>());
     let mut sums = [zero; 4];
     for (columns, values) in columns.iter().zip(values) {
+        if let Some(next) = next[fetched..].first_chunk::<4>() {
+            next.iter().for_each(fetch);
+            fetched += 4;
+        }
         for chain in 0..4 {
             sums[chain] = zero.nth(plane, columns[chain] as usize).mul_add(values[chain], sums[chain]);
         }
@@ -39,6 +51,7 @@ pub fn gather<V: Real>(zero: V, span: Span, values: &[f64], plane: &[f64]) -> V 
     for (&column, &value) in last_columns.iter().zip(last_values) {
         sums[0] = zero.nth(plane, column as usize).mul_add(value, sums[0]);
     }
+    next[fetched..].iter().for_each(fetch);
     (sums[1] + sums[2]) + sums[3] + sums[0]
 }
 

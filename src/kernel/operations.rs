@@ -10,6 +10,8 @@ use super::{LANES, Lanes, Real, Span};
 pub const TILE: usize = 4;
 /// Sparse rows prefetch their weights once a plane outgrows the second-level cache.
 const PREFETCH_FROM_CELLS: usize = 1 << 17;
+/// A single model's product overlaps its own loads well, and gains only from here on.
+const DOT_PREFETCH_FROM_CELLS: usize = 1 << 20;
 
 /// A place in a walk over the weights.
 pub trait Cursor: Copy {
@@ -54,7 +56,7 @@ pub trait Kernel: Copy {
         term: impl FnMut(Self::At, Self::Value) -> Self::Value,
     ) -> Self::Lanes;
     fn update(self, span: Span, models: u8, change: impl FnMut(Self::At));
-    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes;
+    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Self::Lanes;
     /// Adds `factor` times a sparse row to a plane.
     fn add_sparse(self, span: Span, factor: Self::Lanes, values: &[f64], plane: &mut [f64]);
     /// Adds multiples of dense rows to a plane.
@@ -83,7 +85,7 @@ pub trait Kernel: Copy {
     #[inline(always)]
     fn dot(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
         if Self::SPARSE {
-            return self.dot_sparse(span, models, values, plane);
+            return self.dot_sparse(span, models, values, plane, &[]);
         }
         self.sum(
             span,
@@ -91,6 +93,17 @@ pub trait Kernel: Copy {
             #[inline(always)]
             |at, sum| at.entry(values).mul_add(at.cell(plane), sum),
         )
+    }
+
+    /// The same for a row that the `next` one follows.
+    #[inline(always)]
+    fn dot_before(self, next: Span, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
+        match next.listed {
+            Some(next) if Self::SPARSE && plane.len() * Self::Lanes::LANES >= DOT_PREFETCH_FROM_CELLS => {
+                self.dot_sparse(span, models, values, plane, next)
+            }
+            _ => self.dot(span, models, values, plane),
+        }
     }
 
     /// Starts to load a plane's cells in `span`, unless the plane fits in cache.

@@ -121,14 +121,14 @@ impl<V: Real, L: Real> Kernel for Stacked<V, L> {
     }
 
     #[inline(always)]
-    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> L {
+    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> L {
         let mut products = self.splat(0.0);
         each_model::<L>(
             if L::LANES == 1 { 1 } else { models },
             #[inline(always)]
             |model| {
                 products = products
-                    .with_lane(model, gather(0.0, span, values, &plane[model * padded(span.width)..]));
+                    .with_lane(model, gather(0.0, span, values, &plane[model * padded(span.width)..], next));
             },
         );
         products

@@ -183,7 +183,6 @@ impl<'a, 'b, K: Kernel, S: Step> Walk<'a, 'b, K, S> {
         for position in first..end {
             if K::SPARSE {
                 block.fetch_ahead(position);
-                kernel.prefetch(block.span_after(position), live, S::leading(&panel.planes));
             }
             let turn = self.turn(position);
             let product = match self.is_softmax() {

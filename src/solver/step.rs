@@ -53,6 +53,7 @@ pub trait Step: State + Sized + Send + Sync {
     #[inline(always)]
     fn product<K: Kernel>(&self, kernel: K, models: Models<Self, K>, turn: Turn, live: u8) -> K::Lanes {
         let (row, weight) = (turn.row(kernel), self.weight(kernel, models, Iterate::Latest));
+        turn.prefetch(kernel, live, Self::leading(models.0));
         kernel.sum(
             row.span,
             live,
@@ -165,6 +166,20 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub fn row<K: Kernel>(self, _: K) -> Row<'a> {
         self.block.row_as(K::SPARSE, self.position)
+    }
+
+    /// The row's product with a plane.
+    #[inline(always)]
+    pub fn dot<K: Kernel>(self, kernel: K, live: u8, plane: &[f64]) -> K::Lanes {
+        self.block.dot(kernel, self.position, live, plane)
+    }
+
+    /// Starts to load what the next row needs of a plane.
+    #[inline(always)]
+    pub fn prefetch<K: Kernel>(self, kernel: K, live: u8, plane: &[f64]) {
+        if K::SPARSE {
+            kernel.prefetch(self.block.span_after(self.position), live, plane);
+        }
     }
 
     /// The row's number in its matrix.

@@ -116,8 +116,7 @@ impl Step for Textbook {
 
     #[inline(always)]
     fn product<K: Kernel>(&self, kernel: K, (planes, _): Models<Self, K>, turn: Turn, live: u8) -> K::Lanes {
-        let row = turn.row(kernel);
-        kernel.dot(row.span, live, row.values, &planes.v)
+        turn.dot(kernel, live, &planes.v)
     }
 
     #[inline(always)]
