@@ -3,7 +3,7 @@
 use super::in_place::{Reader, Tile};
 use super::{Batch, ByRow, Centres, Element, Examples, Rows};
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, Plane, Real, Simd, padded, splat, state, update, with_kernel};
+use crate::kernel::{Cursor, Kernel, Plane, Real, Simd, padded, scalar, splat, state, update, with_kernel};
 
 /// In a stream, a value counts as no more than this many root mean squares of its column so far, or than
 /// this share of its sum of squares. It then takes a run of huge values to change a column's scale.
@@ -54,12 +54,13 @@ impl Moments {
         }
     }
 
-    /// Adds `rows`, less `centres`.
+    /// Adds `rows`, less `centres`. The columns that are seen can be found afterwards, and so aren't listed.
     pub fn observe_all(&mut self, examples: Examples, mut rows: Rows, centres: Centres) -> Result<()> {
         let (x, mut batch) = (&examples.data.x, Batch::default());
         if x.is_sparse() {
             return batch.each(examples, rows, rows.len(), centres, |batch| {
-                (0..batch.block.len()).for_each(|position| self.observe(batch, position, centres, false));
+                (0..batch.block.len())
+                    .for_each(|position| self.add(scalar(0.0), batch, position, centres, false));
                 Ok(())
             });
         }
@@ -80,23 +81,39 @@ impl Moments {
     /// Adds a row that was staged with `centres`. If `wary`, a value far beyond its column's others counts as less.
     #[inline(always)]
     pub fn observe(&mut self, batch: &Batch, position: usize, centres: Centres, wary: bool) {
-        let (row, weight) = (batch.block.row(position), batch.weights[position]);
+        let span = batch.block.row(position).span;
+        span.listed.unwrap_or_default().iter().for_each(|&column| self.include(column as usize));
+        with_kernel!(columns: span.is_sparse(), kernel => self.add(kernel, batch, position, centres, wary));
+    }
+
+    #[inline(always)]
+    fn add<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize, centres: Centres, wary: bool) {
+        let (row, weight) = (batch.block.row_as(K::SPARSE, position), batch.weights[position]);
         batch.block.fetch_ahead(position);
-        row.span.listed.unwrap_or_default().iter().for_each(|&column| self.include(column as usize));
-        self.count(&[weight], row.values.len(), !row.span.is_sparse());
-        let (sums, squares, presence) = (&mut *self.sums, &mut *self.sums_of_squares, &mut *self.presence);
-        with_kernel!(columns: row.span.is_sparse(), kernel => update!(kernel, row.span, 1, |at| {
-            let (mut value, cells) = (at.entry(row.values), [at.cell(sums), at.cell(squares), at.cell(presence)]);
-            let centre = if centres.columns.is_empty() { value.splat(0.0) } else { at.column(centres.values) };
+        self.count(&[weight], row.values.len(), !K::SPARSE);
+        // Of one length, they need one check of the bounds.
+        let length = self.sums.len();
+        let (sums, squares, presence) =
+            (&mut *self.sums, &mut self.sums_of_squares[..length], &mut self.presence[..length]);
+        update!(kernel, row.span, 1, |at| {
+            let (mut value, cells) =
+                (at.entry(row.values), [at.cell(sums), at.cell(squares), at.cell(presence)]);
+            let centre =
+                if centres.columns.is_empty() { value.splat(0.0) } else { at.column(centres.values) };
             let is_set = value.differs(-centre);
             if wary {
-                value = within_reason(value, beyond_rounding(cells[1], cells[2], centre), cells[2], LARGEST_SHARE / weight);
+                value = within_reason(
+                    value,
+                    beyond_rounding(cells[1], cells[2], centre),
+                    cells[2],
+                    LARGEST_SHARE / weight,
+                );
             }
             let cells = with_value(cells, value, is_set, weight);
             at.set(sums, cells[0]);
             at.set(squares, cells[1]);
             at.set(presence, cells[2]);
-        }));
+        });
     }
 
     /// Counts rows of these `weights` that each store so many `entries`.
@@ -113,6 +130,9 @@ impl Moments {
 
     /// Puts the seen columns in order, so that passes over them run through memory.
     pub(super) fn sort_seen(&mut self) {
+        if self.seen.is_sorted() {
+            return;
+        }
         if self.seen.len() > self.presence.grid.width / 16 {
             self.find_seen()
         } else {

@@ -49,12 +49,7 @@ impl Statistics {
     }
 
     pub fn new(centring: Centring, mut moments: Moments) -> Self {
-        // Sums that come from elsewhere have no list.
-        if moments.seen.is_empty() {
-            moments.find_seen()
-        } else {
-            moments.sort_seen()
-        }
+        moments.find_seen();
         Self { centring, moments }
     }
 
@@ -87,6 +82,11 @@ impl Statistics {
     /// The columns that may have a weight.
     pub fn span(&self) -> Span<'_> {
         if self.is_dense() { Span::all(self.width()) } else { Span::listed(self.width(), &self.moments.seen) }
+    }
+
+    /// The same, or all columns where a pass over those is quicker.
+    pub fn quickest_span(&self) -> Span<'_> {
+        if 4 * self.moments.seen.len() > self.width() { Span::all(self.width()) } else { self.span() }
     }
 
     pub fn centres(&self) -> Centres<'_> {
@@ -177,6 +177,9 @@ impl Statistics {
         let mostly_zero = self.row_length() < (self.moments.seen.len() / 4) as f64;
         let worth = OFFSETS_WORTH_CENTRING[usize::from(mostly_zero)];
         let mut shifts = self.span().tabulate(|column| {
+            if !self.is_dense() && self.moments.presence[column] <= 0.5 * self.moments.total_weight {
+                return 0.0;
+            }
             let mean = self.mean(column);
             let is_wanted = mean * mean > worth * self.variance(column) || eagerly && self.is_numeric(column);
             if centring && (self.is_dense() || is_wanted) { mean } else { 0.0 }

@@ -111,12 +111,15 @@ impl Rescaling {
     fn default_units(&self, statistics: &Statistics) -> Vec<f64> {
         let span = statistics.span();
         let mut units = span.tabulate(|column| size(statistics, column));
-        let mut sizes: Vec<f64> = units.iter().copied().filter(|&size| size > 0.0).collect();
-        let count = sizes.len();
+        let sizes = || units.iter().copied().filter(|&size| size > 0.0);
+        let count = sizes().count();
         let many = count >= MANY_COLUMNS;
-        let largest = match many && !self.regression && sizes.iter().any(|&size| size > 1.0) {
-            true => sizes.select_nth_unstable_by(count / 2, f64::total_cmp).1.max(1.0),
-            false => 1.0,
+        let largest = match many && !self.regression {
+            // The median needs finding only if it is over 1.
+            true if sizes().filter(|&size| size > 1.0).count() >= count - count / 2 => {
+                *Vec::from_iter(sizes()).select_nth_unstable_by(count / 2, f64::total_cmp).1
+            }
+            _ => 1.0,
         };
         let allowance = (count as f64).sqrt() / NORM_OF_MANY;
         for (column, unit) in span.columns().zip(&mut units) {
