@@ -109,13 +109,17 @@ class BaseSGD(Storable, CallbackSupportMixin, BaseEstimator):
             )
         return rows
 
+    def _most_threads(self) -> int:
+        return int(_threads(getattr(self, "n_jobs", None)))
+
     def _predict(self, X: Input, what: int) -> tuple[Fitted, Array]:
         fitted = self._fitted
         if fitted is None or self._edits:
             fitted = self._model()
-        result = fitted.core.predict(X, what, fitted.single_scores) if fitted.feature_names is None else None
+        core, single = fitted.core, fitted.single_scores
+        result = core.predict(X, what, single, self._most_threads) if fitted.feature_names is None else None
         if result is None:
-            result = fitted.core.predict(self._rows_for(fitted, X), what, fitted.single_scores)
+            result = core.predict(self._rows_for(fitted, X), what, single, self._most_threads)
             assert result is not None
         return fitted, result
 

@@ -99,7 +99,7 @@ class BaseCV(BaseSGD):
                 scores[alpha, fold] = core.score(data, test)
                 return
             if identity is not None:
-                model, held = identity, core.predict(rows, SCORE, False, test)
+                model, held = identity, core.predict(rows, SCORE, False, rows=test)
                 assert held is not None
                 held = held.reshape(len(test), -1)
             else:

@@ -8,7 +8,7 @@ use sprs::{CsMatBase, CsMatViewI, SpIndex};
 use super::in_place::{self, Products, Reader};
 use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
 use crate::error::{Error, Result, require_length};
-use crate::kernel::{Kernel, TILE, scalar, vectorized};
+use crate::kernel::{Grid, Layout, TILE, scalar, vectorized};
 
 /// Rows and columns are numbered in 32 bits. Stored entries are not limited.
 const MOST_ROWS_OR_COLUMNS: usize = u32::MAX as usize;
@@ -51,6 +51,11 @@ impl Values<'_> {
     pub(crate) fn len(&self) -> usize {
         with_slice!(Values: self, values => values.len())
     }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn part(&self, range: std::ops::Range<usize>) -> Option<Values<'_>> {
+        with_slice!(Values: self, values => Some(Element::wrap(values.get(range)?.into())))
+    }
 }
 
 /// A type of value that is read in place: `f64`, `f32` or `u8`. Arithmetic is always in `f64`.
@@ -85,6 +90,11 @@ impl<'a> Indices<'a> {
             4 => Self::Narrow(bytemuck::cast_slice(indices)),
             _ => Self::Wide(bytemuck::cast_slice(indices)),
         }
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn part(self, range: std::ops::Range<usize>) -> Option<Self> {
+        with_slice!(Indices: self, indices => indices.get(range).map(Self::new))
     }
 }
 
@@ -184,6 +194,12 @@ impl<'a> Matrix<'a> {
         self.row_length() * if self.is_sparse() { 4 } else { 1 } + super::ROW_WORK
     }
 
+    /// What it costs a panel. Interleaved models share their misses.
+    pub(crate) fn work_for(&self, grid: Grid) -> usize {
+        let shares_misses = grid.layout == Layout::Interleaved && self.is_sparse();
+        self.work_per_row() * if shares_misses { 2 } else { grid.models }
+    }
+
     /// Whether no value is NaN or beyond `bound`. A dense matrix has to be read for that.
     pub(crate) fn is_within(&self, bound: f64) -> bool {
         fn all_within<T: Element>(values: &[T], bound: f64) -> bool {
@@ -243,10 +259,8 @@ impl<'a> Matrix<'a> {
         if self.is_sparse() {
             self.stage(rows, BLOCK_ROWS, Centres::default(), block)?;
             for (position, product) in products[..block.len()].iter_mut().enumerate() {
-                let (row, kernel) = (block.row_as(true, position), scalar(0.0));
                 block.fetch_ahead(position);
-                kernel.prefetch(block.span_after(position), 1, weights);
-                *product = kernel.dot(row.span, 1, row.values, weights);
+                *product = block.dot(scalar(0.0), position, 1, weights);
             }
             return Ok(());
         }

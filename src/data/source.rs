@@ -1,16 +1,9 @@
-//! Where the rows of a fit come from, and how a pass goes through them.
+//! Where the rows of a fit come from.
 
 use super::order::{Order, below, shuffle};
 use super::{Dataset, Examples, Rows};
 use crate::error::{Error, Result};
-use crate::kernel::{Buffer, State};
-
-/// The weights visited between two reports of progress: some tens of milliseconds at worst.
-const SLICE_WORK: usize = 1 << 24;
-/// The weights that a thread must have to visit before waking it pays.
-const THREAD_WORK: usize = 1 << 20;
-/// What a row costs a model apart from its entries, in entries.
-pub const ROW_WORK: usize = 32;
+use crate::kernel::Buffer;
 
 /// Rows that are in memory together.
 pub struct Chunk<'a> {
@@ -33,44 +26,6 @@ pub trait Source {
     fn weigh(&mut self, factors: &[f64]);
     /// From now on keeps this many dual variables for each row, starting at zero.
     fn keep_duals(&mut self, count: usize) -> Result<()>;
-}
-
-/// Sums over the rows. Those of chunks add up to those of the whole, wherever the chunks are.
-pub trait Query {
-    type Sums: State;
-
-    fn zeros(&self) -> Result<Self::Sums>;
-    fn add(&self, chunk: Chunk, sums: &mut Self::Sums, pass: &mut Pass) -> Result<()>;
-}
-
-/// How a pass is run.
-pub struct Pass<'a> {
-    pub threads: usize,
-    /// Hears of the rows done, and may interrupt.
-    pub progress: &'a mut dyn FnMut(usize) -> Result<()>,
-}
-
-impl Pass<'_> {
-    /// Cuts `count` rows, each of `work`, into slices. `visit` gets a slice's start and length, and the number
-    /// of threads that it is worth.
-    pub fn in_slices(
-        &mut self,
-        count: usize,
-        work: usize,
-        mut visit: impl FnMut(usize, usize, usize) -> Result<()>,
-    ) -> Result<()> {
-        let most = SLICE_WORK.div_ceil(work.max(1));
-        (0..count).step_by(most).try_for_each(|start| {
-            let length = most.min(count - start);
-            visit(start, length, self.threads.min(length * work / THREAD_WORK).max(1))?;
-            (self.progress)(length)
-        })
-    }
-
-    /// Whether this much work is over before anyone would hear of it.
-    pub fn is_brief(work: usize) -> bool {
-        work <= SLICE_WORK / 16
-    }
 }
 
 /// Some rows of a dataset in memory.

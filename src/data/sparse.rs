@@ -20,12 +20,12 @@ pub struct Pattern<'a> {
 }
 
 impl Indices<'_> {
-    fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         with_slice!(Indices: self, indices => indices.len())
     }
 
     #[inline(always)]
-    fn get(self, position: usize) -> usize {
+    pub(crate) fn get(self, position: usize) -> usize {
         with_slice!(Indices: self, indices => indices[position] as usize)
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rows::{AllRows, Kind, Question};
-use crate::data::{Bins, Chunk, Distribution, Pass, Query};
+use crate::data::{Bins, Distribution, Matrix, Pass, Portion, Query, ROW_WORK};
 use crate::error::Result;
 use crate::kernel::{Buffer, Shape};
 use crate::model::Weights;
@@ -29,20 +29,24 @@ impl Question for Scores {
 impl Query for Scores {
     type Sums = Buffer;
 
+    fn work_per_row(&self, x: &Matrix) -> usize {
+        if self.kept { ROW_WORK } else { x.work_per_row() }
+    }
+
     fn zeros(&self) -> Result<Buffer> {
         Buffer::zeros(Bins::LENGTH)
     }
 
     fn add(
         &self,
-        Chunk { examples, rows, duals }: Chunk,
+        Portion { examples, rows, duals }: Portion,
         histogram: &mut Buffer,
         pass: &mut Pass,
     ) -> Result<()> {
         let x = &examples.data.x;
-        let duals = duals.rchunks_mut(x.rows().max(1)).next().unwrap_or_default();
+        let duals = duals.rchunks(x.rows().max(1)).next().unwrap_or_default();
         if self.kept {
-            rows.iter().for_each(|row| self.bins.add(histogram, duals[row], examples.weight(row)));
+            rows.iter().for_each(|row| self.bins.add(histogram, duals[row].get(), examples.weight(row)));
             return (pass.progress)(rows.len());
         }
         let weights = Weights::from_rows(
@@ -50,10 +54,10 @@ impl Query for Scores {
             &self.weights[..x.columns()],
             &[0.0],
         )?;
-        weights.score_examples((examples, rows), pass, |batch, scores| {
+        weights.scorer().score_examples((examples, rows), pass, |batch, scores| {
             for ((&row, weight), &mut score) in batch.block.ids().iter().zip(batch.weights).zip(scores) {
                 self.bins.add(histogram, score, weight);
-                duals.get_mut(row as usize).into_iter().for_each(|kept| *kept = score);
+                duals.get(row as usize).inspect(|kept| kept.set(score));
             }
             Ok(())
         })

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::driver::online;
 use super::forecast::Forecast;
 use super::log::{Ending, Log};
-use super::measure::{Losses, add_losses};
+use super::measure::{Losses, all_losses};
 use super::plan::Plan;
 use super::{AllRows, Current, Method, Warning, boundary};
-use crate::data::{Chunk, Generator, Order, Pass};
+use crate::data::{Generator, Pass};
 use crate::error::Result;
 use crate::model::{PanelWeights, Weights};
 use crate::problem::{Loss, Part, Problem, Scales, Standing};
@@ -224,28 +224,10 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         progress: Option<&[Progress]>,
         counted: bool,
     ) -> Result<Vec<Standing>> {
-        let (problem, source, mut sums) =
-            (self.problem, self.rows.source()?, vec![Losses::default(); weights.shape.models]);
-        let loss_of = |model| (&problem.part_of(model).objective.loss, problem.part_of(model).baseline.cap);
-        let has_duals = progress.is_some_and(|parts| parts.iter().any(|part| part.dual_residual.is_finite()));
-        let add = |pass: &mut Pass| {
-            source.pass(Order::AsGiven, &mut |Chunk { examples, rows, duals }| {
-                let (run, intercept) = (examples.data.x.rows(), weights.panels[0].intercepts[0]);
-                let (pulls, products) =
-                    duals.split_at_mut(duals.len() - run * usize::from(problem.has_offset()));
-                let pulls = &pulls[..if has_duals { run * weights.shape.models } else { 0 }];
-                weights.score_examples((examples, rows), pass, |batch, scores| {
-                    for (&row, score) in
-                        batch.block.ids().iter().zip(&*scores).filter(|_| problem.has_offset())
-                    {
-                        products[row as usize] = score - intercept;
-                    }
-                    add_losses((batch, scores), loss_of, pulls, &mut sums);
-                    Ok(())
-                })
-            })
-        };
-        if counted { self.log.counted(add) } else { self.log.uncounted(add) }?;
+        let (problem, source) = (self.problem, self.rows.source()?);
+        let has_pulls = progress.is_some_and(|parts| parts.iter().any(|part| part.dual_residual.is_finite()));
+        let add = |pass: &mut Pass| all_losses(problem, weights, has_pulls, source, pass);
+        let sums = if counted { self.log.counted(add) } else { self.log.uncounted(add) }?;
         self.has_products = problem.has_offset();
 
         let standing = |(number, part): (usize, &Part)| {

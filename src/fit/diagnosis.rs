@@ -35,11 +35,11 @@ fn mean_loss(setup: &Setup, weights: Option<&Weights>, examples: Examples, rows:
     let pass = &mut Pass { threads: 1, progress: &mut |_| Ok(()) };
     let models = sums.len();
     let mut add = |batch: &Batch, scores: &mut [f64]| {
-        add_losses((batch, scores), |_| (&loss, f64::MAX), &[], &mut sums);
+        add_losses((batch, scores), 0, |_| (&loss, f64::MAX), &[], &mut sums);
         Ok(())
     };
     match weights {
-        Some(weights) => weights.score_examples((examples, rows), pass, add)?,
+        Some(weights) => weights.scorer().score_examples((examples, rows), pass, add)?,
         None => Batch::default().each(examples, rows, rows.len(), Centres::default(), |batch| {
             add(batch, &mut vec![0.0; batch.block.len() * models])
         })?,

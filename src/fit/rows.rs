@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Chunk, Order, Outputs, Pass, Query, Source};
+use crate::data::{Chunk, Order, Outputs, Pass, Query, Source, add_up};
 use crate::error::{Error, Result, require_length};
 use crate::kernel::State;
 use crate::params::{Setup, Solver};
@@ -79,7 +79,7 @@ impl AllRows<'_> {
         let mut sums = question.zeros()?;
         match self {
             Self::Here(source) => {
-                let add = &mut |chunk: Chunk| question.add(chunk, &mut sums, pass);
+                let add = &mut |chunk: Chunk| add_up(question, chunk.into(), &mut sums, pass);
                 match sample {
                     Some(most) => source.sample(most, add)?,
                     None => source.pass(Order::AsGiven, add)?,
@@ -91,13 +91,9 @@ impl AllRows<'_> {
                 rmp_serde::encode::write_named(&mut message, &(&envelope, Q::KIND, sample))
                     .map_err(unsent)?;
                 rmp_serde::encode::write_named(&mut message, question).map_err(unsent)?;
-                let (answer, mut length) = (exchange(message)?, 0);
-                sums.read("", &mut |_, _, values| length += values.len());
-                require_length("the sum of the answers", answer.len(), length)?;
-                let mut rest = &answer[..];
-                sums.write("", &mut |_, _, values| {
-                    values.copy_from_slice(rest.split_off(..values.len()).unwrap_or_default())
-                });
+                let answer = exchange(message)?;
+                require_length("the sum of the answers", answer.len(), sums.count())?;
+                sums.add_flat(&answer);
             }
         }
         Ok(sums)

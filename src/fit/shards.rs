@@ -40,10 +40,7 @@ fn reply<Q: Question + DeserializeOwned>(
     sample: Option<usize>,
     pass: &mut Pass,
 ) -> Result<Vec<f64>> {
-    let mut numbers = Vec::new();
-    rows.sum_over(sample, &decode::<Q>(&mut message)?, pass)?
-        .read("", &mut |_, _, values| numbers.extend_from_slice(values));
-    Ok(numbers)
+    Ok(rows.sum_over(sample, &decode::<Q>(&mut message)?, pass)?.flatten())
 }
 
 fn decode<T: DeserializeOwned>(message: &mut &[u8]) -> Result<T> {

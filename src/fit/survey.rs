@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::{AllRows, Kind, Question};
 use crate::data::{
-    self, Bins, Centring, Chunk, Distribution, Moments, Outputs, Pass, Query, Statistics, Totals,
+    self, Bins, Centring, Dataset, Distribution, Matrix, Moments, Outputs, Pass, Portion, Query, ROW_WORK,
+    Statistics, Totals,
 };
 use crate::error::{Error, Result};
 use crate::kernel::{Buffer, LANES, Plane, Real, splat, state, vectorized};
@@ -199,6 +200,14 @@ impl Question for Census {
 impl Query for Census {
     type Sums = Counts;
 
+    fn check(&self, data: &Dataset) -> Result<()> {
+        self.loss.check_targets(data)
+    }
+
+    fn work_per_row(&self, _: &Matrix) -> usize {
+        LANES * if matches!(self.outputs, Outputs::Classes(_)) { 1 } else { self.outputs.models() }
+    }
+
     fn zeros(&self) -> Result<Counts> {
         let by_output = || Buffer::zeros(self.outputs.models());
         let by_class = Buffer::zeros(self.outputs.classes())?;
@@ -211,9 +220,13 @@ impl Query for Census {
         })
     }
 
-    fn add(&self, Chunk { examples, rows, .. }: Chunk, counts: &mut Counts, pass: &mut Pass) -> Result<()> {
+    fn add(
+        &self,
+        Portion { examples, rows, .. }: Portion,
+        counts: &mut Counts,
+        pass: &mut Pass,
+    ) -> Result<()> {
         let data = examples.data;
-        self.loss.check_targets(data)?;
         counts.rows += rows.len() as f64;
         // Each lane has its own totals, or every addition would wait for the last.
         let mut by_class = vec![[0.0; LANES]; counts.by_class.len()];
@@ -264,15 +277,24 @@ impl Question for Columns {
 impl Query for Columns {
     type Sums = Moments;
 
+    fn work_per_row(&self, x: &Matrix) -> usize {
+        x.work_per_row() * if x.is_sparse() { 4 } else { 2 }
+    }
+
     fn zeros(&self) -> Result<Moments> {
         Moments::zeros(self.width)
     }
 
-    fn add(&self, Chunk { examples, rows, .. }: Chunk, moments: &mut Moments, pass: &mut Pass) -> Result<()> {
-        let unweighted = (!self.weighted).then(|| data::Dataset { weights: None, ..examples.data.clone() });
+    fn add(
+        &self,
+        Portion { examples, rows, .. }: Portion,
+        moments: &mut Moments,
+        pass: &mut Pass,
+    ) -> Result<()> {
+        let unweighted = (!self.weighted).then(|| Dataset { weights: None, ..examples.data.clone() });
         let examples = unweighted.as_ref().map_or(examples, |data| data::Examples::new(data, &[]));
         let centring = Centring::new(self.width, &self.centres)?;
-        pass.in_slices(rows.len(), 4 * examples.data.x.work_per_row(), |start, length, _| {
+        pass.in_slices(rows.len(), self.work_per_row(&examples.data.x), |start, length, _| {
             moments.observe_all(examples, rows.skip(start).take(length), centring.centres())
         })
     }
@@ -289,13 +311,17 @@ impl Question for Targets {
 impl Query for Targets {
     type Sums = Buffer;
 
+    fn work_per_row(&self, _: &Matrix) -> usize {
+        ROW_WORK * self.0.len()
+    }
+
     fn zeros(&self) -> Result<Buffer> {
         Buffer::zeros(self.0.len() * Bins::LENGTH)
     }
 
     fn add(
         &self,
-        Chunk { examples, rows, .. }: Chunk,
+        Portion { examples, rows, .. }: Portion,
         histograms: &mut Buffer,
         pass: &mut Pass,
     ) -> Result<()> {

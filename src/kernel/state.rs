@@ -13,6 +13,27 @@ pub type Writer<'a> = &'a mut dyn FnMut(&'static str, Option<Grid>, &mut [f64]);
 pub trait State {
     fn read(&self, name: &'static str, visit: Reader);
     fn write(&mut self, name: &'static str, visit: Writer);
+
+    fn count(&self) -> usize {
+        let mut count = 0;
+        self.read("", &mut |_, _, values| count += values.len());
+        count
+    }
+
+    /// All its numbers, one field after another.
+    fn flatten(&self) -> Vec<f64> {
+        let mut numbers = Vec::new();
+        self.read("", &mut |_, _, values| numbers.extend_from_slice(values));
+        numbers
+    }
+
+    /// Adds the flattened numbers of another of its kind.
+    fn add_flat(&mut self, mut numbers: &[f64]) {
+        self.write("", &mut |_, _, values| {
+            let own = numbers.split_off(..values.len()).unwrap_or_default();
+            values.iter_mut().zip(own).for_each(|(value, number)| *value += number);
+        });
+    }
 }
 
 /// Implements [`State`] from a list of fields. Their names are part of the model file.

@@ -1,5 +1,6 @@
 //! A thread pool of our own, since rayon's global one hangs in a forked child.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -40,4 +41,35 @@ pub fn in_parallel<T: Send>(shares: &mut [T], work: impl Fn(&mut T) -> Result<()
         }
     });
     results.into_iter().collect()
+}
+
+/// Runs `lead` on the calling thread, and meanwhile `help` on up to so many `helpers`. There may be none.
+pub fn with_helpers<T>(helpers: usize, help: impl Fn() + Sync, lead: impl FnOnce() -> T) -> T {
+    let Some(pool) = (helpers > 0).then(|| pool(helpers)).flatten() else { return lead() };
+    pool.in_place_scope(|scope| {
+        (0..helpers).for_each(|_| scope.spawn(|_| help()));
+        lead()
+    })
+}
+
+/// A number in an array that several threads write to, each in places of its own.
+#[repr(transparent)]
+pub struct Shared(AtomicU64);
+
+impl Shared {
+    pub fn all(values: &mut [f64]) -> &[Self] {
+        const { assert!(align_of::<Self>() == align_of::<f64>()) };
+        // SAFETY: the two types have one size and alignment, all bits are valid for both, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts(values.as_mut_ptr().cast(), values.len()) }
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> f64 {
+        f64::from_bits(self.0.load(Ordering::Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: f64) {
+        self.0.store(value.to_bits(), Ordering::Relaxed);
+    }
 }

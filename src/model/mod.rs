@@ -2,19 +2,25 @@
 
 mod link;
 mod score;
+mod scorer;
 mod weights;
 
 use std::fmt::{self, Debug};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use link::Link;
 use ndarray::Array2;
 pub(crate) use score::score;
+pub(crate) use scorer::Scorer;
 pub(crate) use weights::{PanelWeights, Weights};
 
-use crate::data::{Dataset, InMemory, IntoMatrix, Matrix, Outputs, Pass};
+use crate::data::{BLOCK_ROWS, Dataset, InMemory, IntoMatrix, Matrix, Outputs, Pass, ROW_WORK, Rows};
 use crate::error::{Error, Result, require_length};
 use crate::kernel::{Shape, zeroed};
+
+/// A piece of a prediction has about this many values of X, which stay in the second-level cache.
+const PIECE_VALUES: usize = 1 << 15;
 
 /// What to predict for each row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,13 +106,16 @@ impl LinearModel {
 
     /// Predicts `what`, with a row for each row of `x`.
     pub fn predict<'a>(&self, x: impl IntoMatrix<'a>, what: Prediction) -> Result<Array2<f64>> {
-        self.predict_rows(&x.into_matrix()?, what)
+        self.predict_rows(&x.into_matrix()?, what, 1)
     }
 
-    pub(crate) fn predict_rows(&self, x: &Matrix, what: Prediction) -> Result<Array2<f64>> {
+    pub(crate) fn predict_rows(&self, x: &Matrix, what: Prediction, threads: usize) -> Result<Array2<f64>> {
         let shape = (x.rows(), self.prediction_width(what));
         let mut values = zeroed(shape.0.saturating_mul(shape.1))?;
-        self.predict_into(x, None, what, &mut values, |value| value)?;
+        self.check(x.columns(), what)?;
+        self.in_pieces((x.rows(), x.stored()), threads, &mut values, |rows, output| {
+            self.write(x, Rows::Between(rows.start, rows.end), what, output, |value| value)
+        })?;
         Ok(Array2::from_shape_vec(shape, values).expect("the length is the product"))
     }
 
@@ -116,14 +125,41 @@ impl LinearModel {
         x: &Matrix,
         rows: Option<&[u32]>,
         what: Prediction,
-        mut output: &mut [T],
+        output: &mut [T],
         convert: impl Fn(f64) -> T,
     ) -> Result<()> {
-        if x.columns() != self.columns() {
-            return Err(Error::Width { found: x.columns(), expected: self.columns() });
-        }
+        self.check(x.columns(), what)?;
         let rows = x.checked_rows(rows)?;
         require_length("the output", output.len(), rows.len() * self.prediction_width(what))?;
+        self.write(x, rows, what, output, convert)
+    }
+
+    /// Has `predict` fill the `output` for so many rows and stored values, a piece at a time on up to so many `threads`.
+    pub(crate) fn in_pieces<T: Send>(
+        &self,
+        (rows, stored): (usize, usize),
+        threads: usize,
+        output: &mut [T],
+        predict: impl Fn(Range<usize>, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // Checking sparse rows may take a table of all columns.
+        let length =
+            PIECE_VALUES.max(self.columns()).div_ceil(stored / rows.max(1) + 1).next_multiple_of(BLOCK_ROWS);
+        if rows <= length {
+            return predict(0..rows, output);
+        }
+        let mut pieces =
+            Vec::from_iter((0..rows).step_by(length).zip(output.chunks_mut(length * (output.len() / rows))));
+        let work = (stored + rows * ROW_WORK).saturating_mul(self.outputs.models());
+        Pass { threads, progress: &mut |_| Ok(()) }.share_out(&mut pieces, work, |(start, output), _| {
+            predict(*start..rows.min(*start + length), output)
+        })
+    }
+
+    fn check(&self, columns: usize, what: Prediction) -> Result<()> {
+        if columns != self.columns() {
+            return Err(Error::Width { found: columns, expected: self.columns() });
+        }
         let probabilities = matches!(what, Prediction::Probability | Prediction::LogProbability);
         if probabilities && !self.link.has_probabilities() {
             return Err(Error::conflict(
@@ -132,8 +168,19 @@ impl LinearModel {
                 "train with log_loss or modified_huber",
             ));
         }
+        Ok(())
+    }
+
+    fn write<T>(
+        &self,
+        x: &Matrix,
+        rows: Rows,
+        what: Prediction,
+        mut output: &mut [T],
+        convert: impl Fn(f64) -> T,
+    ) -> Result<()> {
         let mut room = Vec::new();
-        self.weights.score(x, rows, |scores| {
+        self.weights.scorer().score(x, rows, |scores| {
             let values = match what {
                 Prediction::Score => scores,
                 Prediction::Value => self.link.decide(self.outputs, scores),

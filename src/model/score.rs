@@ -37,7 +37,7 @@ pub fn score(weights: &Weights, link: Link, source: &mut dyn Source, pass: &mut 
     let (mut total, mut correct, mut spreads) = (0.0, 0.0, Vec::new());
     source.pass(Order::AsGiven, &mut |Chunk { examples, rows, .. }| {
         let data = examples.data;
-        weights.score_examples((examples, rows), pass, |batch, scores| {
+        weights.scorer().score_examples((examples, rows), pass, |batch, scores| {
             for (position, scores) in scores.chunks_exact(models).enumerate() {
                 let (weight, target) = (batch.weights[position], |model| batch.target(position, model));
                 total += weight;

@@ -1,8 +1,9 @@
 //! The weights that predict, in the caller's coordinates.
 
-use crate::data::{BLOCK_ROWS, Batch, Block, Centres, Examples, Matrix, Pass, Rows};
+use super::Scorer;
+use crate::data::Centres;
 use crate::error::{Error, Result, require_length};
-use crate::kernel::{Buffer, Grid, Kernel, LANES, Lanes, Real, Shape, TILE, with_kernel};
+use crate::kernel::{Buffer, Grid, LANES, Lanes, Shape};
 
 /// The weights and intercepts of one panel.
 pub struct PanelWeights {
@@ -141,85 +142,7 @@ impl Weights {
         self.panels.iter().flat_map(|weights| &weights.intercepts[..weights.grid.models]).copied().collect()
     }
 
-    /// Calls `consume` with the scores of each block of `rows`, row after row.
-    pub fn score(&self, x: &Matrix, mut rows: Rows, mut consume: impl FnMut(&mut [f64])) -> Result<()> {
-        let (mut block, mut scores) = (Block::default(), self.room_for_scores(rows));
-        while !rows.is_empty() {
-            consume(self.score_first(x, rows, &mut block, &mut scores)?);
-            rows = rows.skip(block.len());
-        }
-        Ok(())
-    }
-
-    /// The same as a pass, with the rows' numbers, targets and weights.
-    pub fn score_examples(
-        &self,
-        (examples, rows): (Examples, Rows),
-        pass: &mut Pass,
-        mut consume: impl FnMut(&Batch, &mut [f64]) -> Result<()>,
-    ) -> Result<()> {
-        let (x, mut batch, mut scores) = (&examples.data.x, Batch::default(), self.room_for_scores(rows));
-        pass.in_slices(rows.len(), self.shape.models * x.work_per_row(), |start, length, _| {
-            let mut rest = rows.skip(start).take(length);
-            while !rest.is_empty() {
-                let scores = self.score_first(x, rest, &mut batch.block, &mut scores)?;
-                batch.describe(examples, rest);
-                consume(&batch, scores)?;
-                rest = rest.skip(batch.block.len());
-            }
-            Ok(())
-        })
-    }
-
-    /// Whole vectors are written, so there is one to spare.
-    fn room_for_scores(&self, rows: Rows) -> Vec<f64> {
-        vec![0.0; rows.len().min(BLOCK_ROWS) * self.shape.models + LANES]
-    }
-
-    /// Selects the first few of `rows` in `block`, and scores them.
-    fn score_first<'a, 'b>(
-        &self,
-        x: &'b Matrix,
-        rows: Rows,
-        block: &mut Block<'b>,
-        scores: &'a mut [f64],
-    ) -> Result<&'a mut [f64]> {
-        if self.shape.models == 1 {
-            let PanelWeights { values, intercepts, .. } = &self.panels[0];
-            x.multiply(rows, values, block, scores)?;
-            scores[..block.len()].iter_mut().for_each(|score| *score += intercepts[0]);
-        } else {
-            block.wants_tiles = true;
-            x.stage(rows, BLOCK_ROWS, Centres::default(), block)?;
-            with_kernel!(rows: self.shape.layout, block.is_sparse(), kernel => self.score_with(kernel, block, scores));
-        }
-        Ok(&mut scores[..block.len() * self.shape.models])
-    }
-
-    #[inline(always)]
-    fn score_with<K: Kernel>(&self, kernel: K, block: &Block, scores: &mut [f64]) {
-        let mut first = 0;
-        while first < block.len() {
-            let length = if K::SPARSE || first + TILE > block.len() { 1 } else { TILE };
-            for PanelWeights { grid, values, intercepts } in &self.panels {
-                let products = if length == TILE {
-                    kernel.dot_tile(block.width(), grid.mask(), block.tile(first, block.values()), values)
-                } else {
-                    let row = block.row_as(K::SPARSE, first);
-                    block.fetch_ahead(first);
-                    kernel.prefetch(block.span_after(first), grid.mask(), values);
-                    [kernel.dot(row.span, grid.mask(), row.values, values); TILE]
-                };
-                // Only the panel's own lanes change: the others belong to the next panel, or the next row.
-                let own = kernel.splat(0.0).each_lane(|lane| lane as f64).lt(grid.models as f64);
-                for (position, product) in (first..first + length).zip(products) {
-                    let target = &mut scores[position * self.shape.models + grid.first..];
-                    let score = product + kernel.load(intercepts);
-                    if self.panels.len() > 1 { score.when(own, kernel.load(target)) } else { score }
-                        .store(target);
-                }
-            }
-            first += length;
-        }
+    pub fn scorer(&self) -> Scorer<'_> {
+        Scorer::new(&self.panels)
     }
 }

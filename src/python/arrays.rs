@@ -1,5 +1,7 @@
 //! Borrows NumPy arrays and SciPy CSR matrices as they are. Python converts whatever can't be borrowed.
 
+use std::ops::Range;
+
 use numpy::{Element, PyArrayDyn, PyArrayMethods, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
@@ -86,6 +88,8 @@ pub struct Unchecked<'a> {
     shape: (usize, usize),
     values: Values<'a>,
     pattern: Option<[Indices<'a>; 2]>,
+    /// What `indptr` starts with.
+    base: usize,
 }
 
 impl<'py> Features<'py> {
@@ -117,7 +121,7 @@ impl<'py> Features<'py> {
 
     pub fn unchecked(&self) -> Unchecked<'_> {
         let pattern = self.pattern.as_ref().map(|arrays| arrays.each_ref().map(Integers::indices));
-        Unchecked { shape: self.shape, values: self.numbers.values(), pattern }
+        Unchecked { shape: self.shape, values: self.numbers.values(), pattern, base: 0 }
     }
 }
 
@@ -126,12 +130,30 @@ impl<'a> Unchecked<'a> {
         self.values.len()
     }
 
+    /// Some of its rows; `None` if its arrays don't reach as far as they should.
+    pub fn piece(&self, Range { start, end }: Range<usize>) -> Option<Unchecked<'_>> {
+        let shape @ (_, columns) = (end - start, self.shape.1);
+        let Some([indptr, indices]) = self.pattern else {
+            return Some(Unchecked {
+                shape,
+                values: self.values.part(start * columns..end * columns)?,
+                pattern: None,
+                base: 0,
+            });
+        };
+        let is_whole =
+            indptr.len() == self.shape.0 + 1 && indptr.get(0) == 0 && indices.len() == self.values.len();
+        let entries = is_whole.then(|| indptr.get(start)..indptr.get(end))?;
+        let pattern = Some([indptr.part(start..end + 1)?, indices.part(entries.clone())?]);
+        Some(Unchecked { shape, base: entries.start, values: self.values.part(entries)?, pattern })
+    }
+
     pub fn check(self) -> crate::Result<Matrix<'a>> {
         let (rows, columns) = self.shape;
         let Some([indptr, indices]) = self.pattern else {
             return Matrix::new(rows, columns, self.values, None);
         };
-        let matrix = Matrix::compressed(columns, indptr, indices, self.values, 0)?;
+        let matrix = Matrix::compressed(columns, indptr, indices, self.values, self.base)?;
         if matrix.rows() != rows {
             return Err(crate::Error::Structure(format!(
                 "indptr has {} entries for {rows} rows",

@@ -110,9 +110,9 @@ impl PyLearner {
     fn predict_as<'py, T: Element + Send>(
         &self,
         py: Python<'py>,
-        (x, rows): (&Features, Option<&[u32]>),
+        (x, rows, threads): (&Features, Option<&[u32]>, Option<&Bound<PyAny>>),
         (what, shape): (Prediction, &[usize]),
-        convert: impl Fn(f64) -> T + Send,
+        convert: impl Fn(f64) -> T + Send + Sync,
     ) -> PyResult<Bound<'py, PyAny>> {
         let x = x.unchecked();
         let brief = (x.stored() + shape[0]) * self.outputs.models() < BRIEF_WORK;
@@ -123,7 +123,21 @@ impl PyLearner {
         };
         let mut output = array.try_readwrite()?;
         let output = output.as_slice_mut()?;
-        self.read(py, brief, |learner| learner.predict_into(&x.check()?, rows, what, output, convert))?;
+        let threads = threads.filter(|_| !brief).map_or(Ok(1), |threads| threads.call0()?.extract())?;
+        self.read(py, brief, |learner| {
+            // Each piece is checked just before it is read. An error is sought again in the whole, for its row's number.
+            let in_pieces = |output: &mut [T]| {
+                let model = learner.model();
+                model.in_pieces((shape[0], x.stored()), threads, output, |rows, output| {
+                    let piece = x.piece(rows).ok_or_else(|| Error::Structure(String::new()))?;
+                    model.predict_into(&piece.check()?, None, what, output, &convert)
+                })
+            };
+            if !brief && rows.is_none() && x.stored() >= self.columns && in_pieces(output).is_ok() {
+                return Ok(());
+            }
+            learner.predict_into(&x.check()?, rows, what, output, convert)
+        })?;
         Ok(array.into_any())
     }
 }
@@ -213,12 +227,14 @@ impl PyLearner {
     }
 
     /// `None` if `x` can't be read in place, or hasn't the right shape. `single` allows a float32 result.
-    #[pyo3(signature = (x, what, single, rows=None))]
+    /// `threads` is called for their number, if there is work enough.
+    #[pyo3(signature = (x, what, single, threads=None, rows=None))]
     fn predict<'py>(
         &self,
         x: &Bound<'py, PyAny>,
         what: usize,
         single: bool,
+        threads: Option<&Bound<'py, PyAny>>,
         rows: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = x.py();
@@ -226,7 +242,7 @@ impl PyLearner {
             return Ok(None);
         };
         let rows = rows.map(|rows| Flat::<u32>::require(rows, 1)).transpose()?;
-        let input = (&x, rows.as_ref().map(Flat::values));
+        let input = (&x, rows.as_ref().map(Flat::values), threads);
         let (width, what) = (self.widths[what % 4], PREDICTIONS[what % 4]);
         let shape = [input.1.map_or(x.shape.0, <[u32]>::len), width];
         let flat = width == 1

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::frame::{Columns, Extent};
 use super::gram::{self, Waiting};
 use super::rows::{Ask, Formula, Terms, Totals};
-use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Centres, Centring, Chunk, Pass, Query, ROW_WORK};
+use crate::data::{
+    BLOCK_ROWS, Batch, Block, ByRow, Centres, Centring, Matrix, Pass, Portion, Query, ROW_WORK,
+};
 use crate::error::Result;
 use crate::kernel::{
-    Buffer, Cursor, Kernel, LANES, Real, TILE, in_parallel, padded, splat, state, vectorized, with_kernel,
-    zeroed,
+    Buffer, Cursor, Kernel, LANES, Real, Shared, TILE, in_parallel, padded, splat, state, vectorized,
+    with_kernel, zeroed,
 };
 
 /// Products in a Gram matrix go about this many times as fast as those of a row with the weights.
@@ -53,6 +55,18 @@ state!(Sums { totals, vector, blocks, coupling, diagonal });
 impl Query for NewtonPass {
     type Sums = Vec<Sums>;
 
+    fn work_per_row(&self, x: &Matrix) -> usize {
+        let extent = self.columns.extent;
+        let entries = if extent.dense { extent.block } else { extent.block.min(x.row_length()) };
+        let of_request = |Request { formula, models, .. }: &Request| {
+            let of_coupling = usize::from(extent.coupled) * (models.len() * extent.order()).pow(2);
+            let of_gram =
+                usize::from(formula.ask == Ask::Expand) * (of_coupling + models.len() * entries.pow(2));
+            models.len() * (x.work_per_row() + ROW_WORK) + of_gram / GRAM_SPEEDUP
+        };
+        self.requests.iter().map(of_request).sum()
+    }
+
     fn zeros(&self) -> Result<Vec<Sums>> {
         let zeros = |Request { formula, models, point, chosen, .. }: &Request| {
             let extent = self.columns.extent.for_working_set(chosen);
@@ -72,7 +86,7 @@ impl Query for NewtonPass {
 
     fn add(
         &self,
-        Chunk { examples, rows, mut duals }: Chunk,
+        Portion { examples, rows, duals }: Portion,
         sums: &mut Vec<Sums>,
         pass: &mut Pass,
     ) -> Result<()> {
@@ -87,26 +101,12 @@ impl Query for NewtonPass {
             .filter(|_| !as_given)
             .for_each(|(&column, place)| places[column as usize] = place);
 
-        let (mut workers, mut passed, mut work) = (Vec::new(), 0, 0);
+        let mut workers = Vec::new();
         for (request, sums) in self.requests.iter().zip(sums) {
-            let pulls = request.dual.map(|dual| {
-                let _skipped =
-                    duals.split_off_mut(..(dual - std::mem::replace(&mut passed, dual + 1)) * x.rows());
-                duals.split_off_mut(..x.rows()).unwrap_or_default()
-            });
-            let entries = if extent.dense { extent.block } else { extent.block.min(x.row_length()) };
-            let of_gram = (sums.coupling.len()
-                + request.models.len() * entries.pow(2) * sums.blocks.len().min(1))
-                / GRAM_SPEEDUP;
-            work += request.models.len() * (x.work_per_row() + ROW_WORK) + of_gram;
-            workers.push(Worker::new(
-                extent.for_working_set(&request.chosen),
-                request,
-                sums,
-                pulls.unwrap_or_default(),
-            )?);
+            let pulls = request.dual.map_or(&[][..], |dual| &duals[dual * x.rows()..][..x.rows()]);
+            workers.push(Worker::new(extent.for_working_set(&request.chosen), request, sums, pulls)?);
         }
-        pass.in_slices(rows.len(), work, |start, length, threads| {
+        pass.in_slices(rows.len(), self.work_per_row(x), |start, length, threads| {
             let share = workers.len().div_ceil(threads);
             in_parallel(&mut workers.chunks_mut(share).collect::<Vec<_>>(), |workers| {
                 let (mut batch, mut restated) = (Batch::default(), Block::default());
@@ -133,7 +133,7 @@ struct Worker<'a> {
     extent: Extent,
     request: &'a Request,
     sums: &'a mut Sums,
-    pulls: &'a mut [f64],
+    pulls: &'a [Shared],
     /// For each model.
     terms: Vec<Terms>,
     /// For each model's block, and then the coupling, where rows are dense.
@@ -145,7 +145,7 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(extent: Extent, request: &'a Request, sums: &'a mut Sums, pulls: &'a mut [f64]) -> Result<Self> {
+    fn new(extent: Extent, request: &'a Request, sums: &'a mut Sums, pulls: &'a [Shared]) -> Result<Self> {
         let (models, has_hessian) = (request.models.len(), extent.dense && !sums.blocks.is_empty());
         let copies =
             std::iter::repeat_n(1, models).chain(extent.coupled.then_some(models)).filter(|_| has_hessian);
@@ -175,10 +175,12 @@ impl<'a> Worker<'a> {
             }
         }
         let ids = if self.pulls.is_empty() { &[] } else { block.ids() };
-        ids.iter().zip(&mut self.terms[0].pulls).for_each(|(&row, pull)| *pull = self.pulls[row as usize]);
+        ids.iter()
+            .zip(&mut self.terms[0].pulls)
+            .for_each(|(&row, pull)| *pull = self.pulls[row as usize].get());
         formula.apply(&batch.weights, block.len(), &mut self.terms, &mut self.sums.totals);
         if matches!(formula.ask, Ask::Probe { .. }) {
-            ids.iter().zip(&self.terms[0].pulls).for_each(|(&row, &pull)| self.pulls[row as usize] = pull);
+            ids.iter().zip(&self.terms[0].pulls).for_each(|(&row, &pull)| self.pulls[row as usize].set(pull));
         }
         if formula.ask != Ask::Value {
             let vectors = self.sums.vector.chunks_exact_mut(stride);
