@@ -110,7 +110,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         let (mut forecast, mut has_bound) = (Forecast::new(problem, &self.plan), false);
         let mut bounds = vec![Standing::UNKNOWN; problem.parts.len()];
         loop {
-            solver.steer(forecast.needs());
+            solver.steer(&forecast.needs());
             let (report, mut ending) = self.epoch(&mut *solver, generator)?;
             let of_part = |part: &Part| report.models[part.models.clone()].iter().copied().sum();
             let progress: Vec<Progress> = problem.parts.iter().map(of_part).collect();

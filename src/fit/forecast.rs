@@ -20,6 +20,8 @@ pub struct Forecast<'a> {
 struct Outlook {
     /// It never goes back, unless a check says so.
     need: Need,
+    /// The gap that is wanted, as far as is known.
+    wanted: f64,
     /// As the solver made it.
     last_guess: f64,
     /// What was expected at the last epoch, and the gap over the guess at the last check.
@@ -35,6 +37,7 @@ impl<'a> Forecast<'a> {
     pub fn new(problem: &'a Problem, &Plan { goal, hopeless_bound, .. }: &Plan) -> Self {
         let outlook = Outlook {
             need: Need::Steps,
+            wanted: 0.0,
             last_guess: 0.0,
             expected: 0.0,
             correction: None,
@@ -55,9 +58,11 @@ impl<'a> Forecast<'a> {
         self.parts.iter().all(|outlook| outlook.expected.max(outlook.known) <= fall)
     }
 
-    pub fn needs(&self) -> Vec<Need> {
+    pub fn needs(&self) -> Vec<(Need, f64)> {
         let parts = self.problem.parts.iter().zip(&self.parts);
-        parts.flat_map(|(part, outlook)| part.models.clone().map(|_| outlook.need)).collect()
+        parts
+            .flat_map(|(part, outlook)| part.models.clone().map(|_| (outlook.need, outlook.wanted)))
+            .collect()
     }
 
     /// Takes each part's progress in an epoch.
@@ -72,6 +77,7 @@ impl<'a> Forecast<'a> {
                 false => value,
             };
             let wanted = self.goal.wanted(part, Standing { value, size, gap: 0.0 });
+            outlook.wanted = wanted;
             let (guess, bound) = (now.guess / wanted, now.dual_residual / wanted);
             // A guess is made during an epoch, and so lags about half of one behind, unless a check has shown how far.
             let fall = now.guess / std::mem::replace(&mut outlook.last_guess, now.guess);

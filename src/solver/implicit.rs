@@ -5,32 +5,44 @@
 //! for each unit, and the slope `L′` is taken where that move lands. No row can overshoot, however heavy.
 
 use super::step::{Outcome, Scratch, Turn, Visit};
-use crate::data::Statistics;
+use crate::data::{Row, Statistics};
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, Plane, Real, with_kernel};
-use crate::problem::{DeadZone, Loss, Objective, Pull};
+use crate::kernel::{
+    Cursor, Kernel, LANES, Plane, Real, Simd, Span, Stacked, fold, scalar, splat, vectorized, with_kernel,
+};
+use crate::problem::{DeadZone, Loss, Objective, Problem, Pull};
 
 /// The least stiffness of a column. Its inverse is finite, and times a constant column's zero is zero.
 pub const FLOOR: f64 = 1e-200;
 
-pub struct Metric {
+pub struct Metric<'a> {
     /// `D`, and its entry for the intercept.
     pub rates: Plane,
     pub intercept_rate: f64,
+    /// The rate of every column, if they are the same. Sparse rows then needn't look theirs up.
+    pub common_rate: Option<f64>,
     /// `u`, the unit of each column's penalty.
-    pub units: Plane,
+    pub units: &'a [f64],
     /// What L1 absorbs of each column's `v`; empty without a dead zone.
     pub thresholds: Plane,
     positive: bool,
     pub has_dead_zone: bool,
 }
 
-impl Metric {
-    pub fn new(width: usize, objective: &Objective, positive: bool) -> Result<Self> {
-        let (rates, units, has_dead_zone) =
-            (Plane::by_column(width)?, Plane::by_column(width)?, objective.l1 > 0.0 || positive);
+impl<'a> Metric<'a> {
+    pub fn new(problem: &'a Problem, objective: &Objective) -> Result<Self> {
+        let Problem { statistics, units, positive, .. } = problem;
+        let (rates, has_dead_zone) = (Plane::by_column(statistics.width())?, objective.l1 > 0.0 || *positive);
         let thresholds = Plane::zeros_if(has_dead_zone, rates.grid)?;
-        Ok(Self { rates, intercept_rate: 0.0, units, thresholds, positive, has_dead_zone })
+        Ok(Self {
+            rates,
+            intercept_rate: 0.0,
+            common_rate: None,
+            units,
+            thresholds,
+            positive: *positive,
+            has_dead_zone,
+        })
     }
 
     #[inline(always)]
@@ -51,32 +63,60 @@ impl Metric {
 
     #[inline(always)]
     pub fn cost<C: Cursor>(&self, at: C, weight: C::Value, objective: &Objective) -> C::Value {
-        objective.cost(weight * at.column(&self.units))
+        objective.cost(weight * at.column(self.units))
     }
 
     /// Fills the scratch with `D·x` and the reach of each row.
     pub fn scale_rows(&self, visit: &Visit, scratch: &mut Scratch) -> Result<()> {
-        let (block, rates) = (&visit.batch.block, &*self.rates);
+        let block = &visit.batch.block;
         scratch.scaled.make_room(block.stored())?;
-        with_kernel!(columns: block.is_sparse(), kernel => for position in visit.positions.clone() {
-            let row = block.row(position);
-            let scaled = &mut scratch.scaled[row.start..][..row.values.len()];
-            scratch.by_row[position] = self.intercept_rate + FLOOR + kernel.sum(row.span, 1, #[inline(always)] |at, sum| {
-                let value = at.entry(row.values) * at.column(rates);
-                at.set_entry(scaled, value);
-                value.mul_add(at.entry(row.values), sum)
-            });
+        vectorized!(simd => for position in visit.positions.clone() {
+            scratch.by_row[position] = self.scale_row(simd, block.row(position), &mut scratch.scaled);
         });
         Ok(())
+    }
+
+    /// Writes `D·x` to a row's part of `scaled`, and returns its reach.
+    #[inline(always)]
+    pub fn scale_row<S: Simd>(&self, simd: S, Row { span, values, start }: Row, scaled: &mut [f64]) -> f64 {
+        let (scaled, zero) = (&mut scaled[start..][..values.len()], splat(simd, 0.0));
+        let of_weights = match self.common_rate {
+            _ if !span.is_sparse() => self.scale_each(Stacked(zero, 0.0), span, values, scaled),
+            None => self.scale_each(scalar(0.0), span, values, scaled),
+            Some(rate) => scale_all(zero, rate, values, scaled),
+        };
+        self.intercept_rate + FLOOR + of_weights
+    }
+
+    #[inline(always)]
+    fn scale_each<V: Real>(
+        &self,
+        kernel: Stacked<V, f64>,
+        span: Span,
+        values: &[f64],
+        scaled: &mut [f64],
+    ) -> f64 {
+        let rates = &*self.rates;
+        kernel.sum(
+            span,
+            1,
+            #[inline(always)]
+            |at, sum| {
+                let value = at.entry(values) * at.column(rates);
+                at.set_entry(scaled, value);
+                value.mul_add(at.entry(values), sum)
+            },
+        )
     }
 
     /// `w·x`.
     #[inline(always)]
     pub fn product<K: Kernel>(&self, kernel: K, v: &[f64], turn: Turn, live: u8) -> K::Lanes {
-        let row = turn.row(kernel);
         if turn.plain || !self.has_dead_zone {
-            return kernel.dot(row.span, live, row.values, v);
+            return turn.dot(kernel, live, v);
         }
+        let row = turn.row(kernel);
+        turn.prefetch(kernel, live, v);
         kernel.sum(
             row.span,
             live,
@@ -119,6 +159,22 @@ impl Metric {
     }
 }
 
+/// Writes `rate` times `values` to `scaled`, and returns the product of the two.
+#[inline(always)]
+fn scale_all<R: Real>(zero: R, rate: f64, values: &[f64], scaled: &mut [f64]) -> f64 {
+    let (vectors, mut sums, mut sum) = (values.len() / LANES, zero, 0.0);
+    for vector in 0..vectors {
+        let value = zero.nth(values, vector);
+        (value * rate).set_nth(scaled, vector);
+        sums = (value * rate).mul_add(value, sums);
+    }
+    for (value, scaled) in values.iter().zip(scaled).skip(vectors * LANES) {
+        *scaled = value * rate;
+        sum += *scaled * value;
+    }
+    sums.sum() + sum
+}
+
 #[inline(always)]
 pub fn as_pull<R: Real>(turn: Turn, Outcome { y, weight, score, pull, .. }: Outcome<R>) -> Pull<R> {
     Pull { y, score, weight, reach: y.splat(turn.prepared()), previous: pull, balance: turn.balance }
@@ -132,15 +188,13 @@ pub fn resistance(statistics: &Statistics, objective: &Objective, column: usize)
 }
 
 /// The number of columns that rows of this `curvature`, rather than the penalty, decide, plus one for the intercept.
-pub fn effective_columns(
-    statistics: &Statistics,
-    objective: &Objective,
-    units: &[f64],
-    curvature: f64,
-) -> f64 {
-    let share = |column: usize| {
-        let (held, unit) = (curvature * statistics.moment(column), units[column]);
-        held / (held + (objective.l1 / objective.target_scale + objective.l2) * unit * unit + FLOOR)
-    };
-    1.0 + statistics.span().columns().map(share).filter(|share| share.is_finite()).sum::<f64>()
+pub fn effective_columns(problem: &Problem, objective: &Objective, curvature: f64) -> f64 {
+    let (span, squares) = (problem.statistics.quickest_span(), &*problem.statistics.moments.sums_of_squares);
+    let (of_squares, strength) =
+        (curvature / problem.rows(), objective.l1 / objective.target_scale + objective.l2);
+    1.0 + with_kernel!(columns: span.is_sparse(), kernel => fold!(kernel, span, 1, |at, sum| {
+        let (held, unit) = (at.column(squares) * of_squares, at.column(&problem.units));
+        let share = held / (unit * strength).mul_add(unit, held + FLOOR);
+        (sum + share).when(share.le(1.0), sum)
+    }))
 }

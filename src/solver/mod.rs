@@ -35,8 +35,8 @@ use crate::problem::{Problem, Scales};
 pub trait Solver {
     fn epoch(&mut self, rows: &mut Epoch) -> Result<Report>;
 
-    /// Says what each model needs of the next epoch.
-    fn steer(&mut self, _needs: Vec<Need>) {}
+    /// Says what each model needs of the next epoch, and the gap that it may stop at.
+    fn steer(&mut self, _needs: &[(Need, f64)]) {}
 
     /// Writes the weights that it would return now: all, or the intercepts and those of `only` these columns.
     fn export(&self, only: Option<Span>, target: &mut Weights);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Progress;
 use super::epoch::take_steps;
 use super::step::{Iterate, Panel, Pulls, Scratch, Step, Visit};
-use crate::data::{Batch, Centres, Chunk, Examples, Matrix, Pass, ROW_WORK, Rows};
+use crate::data::{Batch, Centres, Chunk, Examples, Matrix, Pass, Rows};
 use crate::error::Result;
 use crate::kernel::{
     Cursor, Grid, Kernel, Lanes, Layout, Real, Scalars, Shape, Span, in_parallel, state, with_kernel,
@@ -32,6 +32,17 @@ impl<S: Step> Bank<S> {
     pub fn models(&self) -> Range<usize> {
         let last = self.panels[self.panels.len() - 1].grid;
         self.panels[0].grid.first..last.first + last.models
+    }
+
+    pub fn work_per_row(&self, x: &Matrix) -> usize {
+        self.panels.iter().filter(|panel| panel.is_live()).map(|panel| x.work_for(panel.grid)).sum()
+    }
+
+    /// The job of all its panels, whose rows have these `pulls`.
+    pub fn job<'a>(&'a mut self, pulls: &'a mut [f64]) -> Job<'a, S> {
+        let models = self.models();
+        let pulls = Pulls { rows: pulls.len() / models.len(), values: pulls, first_model: models.start };
+        Job { step: &self.step, panels: &mut self.panels, pulls }
     }
 
     /// Each model's mean loss over the last `rows` rows, and its penalty for the columns of `span`. That isn't
@@ -86,8 +97,19 @@ pub struct Desk<'a> {
 }
 
 impl<S: Step> Job<'_, S> {
+    /// Takes it through some rows of a fit.
+    pub fn sweep<'a>(
+        &mut self,
+        desk: &mut Desk<'a>,
+        examples: Examples<'a>,
+        rows: Rows,
+        centres: Centres,
+    ) -> Result<()> {
+        Self::run(std::slice::from_mut(self), desk, (examples, rows, rows.len()), centres, 0, true)
+    }
+
     /// Takes the jobs together through the first `length` of some rows.
-    pub fn run<'a>(
+    fn run<'a>(
         jobs: &mut [Self],
         Desk { batch, scratch }: &mut Desk<'a>,
         (examples, rows, length): (Examples<'a>, Rows, usize),
@@ -161,11 +183,7 @@ impl<S: Step> OneVsAll<S> {
     }
 
     pub fn work_per_row(&self, x: &Matrix) -> usize {
-        let work = |panel: &Panel<S>| match panel.grid.layout {
-            Layout::Interleaved if x.is_sparse() => 8 * x.row_length() + ROW_WORK,
-            _ => panel.grid.models * x.work_per_row(),
-        };
-        self.panels().filter(|panel| panel.is_live()).map(work).sum()
+        self.banks.iter().map(|bank| bank.work_per_row(x)).sum()
     }
 
     /// Takes a step on each row of a chunk, after `clock` steps. Only a fit `may_tile`.
@@ -187,33 +205,17 @@ impl<S: Step> OneVsAll<S> {
         })
     }
 
-    /// Gives each bank that is live its own list of the rows of `x`, and has it `visit` them a slice at a time.
-    pub fn train_apart(
-        &mut self,
-        (x, mut duals): (&Matrix, &mut [f64]),
-        lists: &[Rows],
-        pass: &mut Pass,
-        visit: impl Fn(&mut Job<S>, Rows) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let work = self.work_per_row(x);
-        let (rows, mut jobs) = (x.rows(), Vec::new());
-        for (Bank { step, panels }, &list) in self.banks.iter_mut().zip(lists) {
-            let models: usize = panels.iter().map(|panel| panel.grid.models).sum();
-            let values = duals.split_off_mut(..models * rows).unwrap_or_default();
-            let pulls = Pulls { values, rows, first_model: panels[0].grid.first };
-            let has_work = !list.is_empty() && panels.iter().any(Panel::is_live);
-            jobs.extend(has_work.then_some((Job { step, panels, pulls }, list)));
-        }
-        pass.in_slices(
-            jobs.iter().map(|(_, list)| list.len()).max().unwrap_or(0),
-            work,
-            |start, length, threads| {
-                let share = jobs.len().div_ceil(threads);
-                in_parallel(&mut jobs.chunks_mut(share).collect::<Vec<_>>(), |jobs| {
-                    jobs.iter_mut().try_for_each(|(job, list)| visit(job, list.skip(start).take(length)))
-                })
-            },
-        )
+    /// Each bank that is live, with its part of the `duals` of so many `rows`.
+    pub fn apart<'a>(
+        &'a mut self,
+        mut duals: &'a mut [f64],
+        rows: usize,
+    ) -> Vec<(&'a mut Bank<S>, &'a mut [f64])> {
+        let with_own = |bank: &'a mut Bank<S>| {
+            let own = duals.split_off_mut(..bank.models().len() * rows).unwrap_or_default();
+            bank.is_live().then_some((bank, own))
+        };
+        self.banks.iter_mut().filter_map(with_own).collect()
     }
 
     /// Deals the live panels out to at most `threads` lists of about equal length.

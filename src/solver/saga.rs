@@ -31,7 +31,7 @@ pub struct Saga<'a> {
 
 pub struct SagaStep<'a> {
     objective: &'a Objective,
-    metric: Metric,
+    metric: Metric<'a>,
     /// `D` over how often each column is stored.
     strides: Plane,
     /// The step size for a column of unit variance.
@@ -79,7 +79,7 @@ impl Step for SagaStep<'_> {
         let (to_mean, direct) =
             ((pull - outcome.pull) / self.rows, (pull - outcome.pull) * f64::from(self.unbiased));
         let (weights, means, row) = (&mut *planes.weights, &mut *planes.means, turn.row(kernel));
-        let (strides, units, scaled) = (&*self.strides, &*self.metric.units, row.part(&turn.scratch.scaled));
+        let (strides, units, scaled) = (&*self.strides, self.metric.units, row.part(&turn.scratch.scaled));
         kernel.update(
             row.span,
             live.nonzero(),
@@ -139,19 +139,18 @@ impl<'a> Saga<'a> {
         let bank = |model| {
             let (objective, curvature) =
                 (&problem.part_of(model).objective, problem.part_of(model).baseline.curvature);
-            let columns = effective_columns(statistics, objective, &problem.units, curvature);
+            let columns = effective_columns(problem, objective, curvature);
             let stiffness =
                 curvature * f64::max(ROWS_PER_COLUMN * columns, SHARE_OF_MEAN * (columns * rows).sqrt());
             let (mut metric, mut strides) =
-                (Metric::new(shape.width, objective, problem.positive)?, Plane::by_column(shape.width)?);
+                (Metric::new(problem, objective)?, Plane::by_column(shape.width)?);
             metric.intercept_rate = f64::from(problem.fit_intercept) / (stiffness * statistics.mean_weight());
             for column in statistics.span().columns() {
                 let (frequency, unit) = (problem.frequency(column), problem.units[column]);
                 let rate = (stiffness * statistics.moment(column) + objective.l2 * unit * unit / frequency)
                     .max(FLOOR)
                     .recip();
-                (metric.rates[column], metric.units[column], strides[column]) =
-                    (rate, unit, rate / frequency);
+                (metric.rates[column], strides[column]) = (rate, rate / frequency);
             }
             Ok(SagaStep { objective, metric, strides, step_size: stiffness.recip(), rows, unbiased })
         };
@@ -185,7 +184,7 @@ impl Solver for Saga<'_> {
             self.models
                 .banks
                 .iter_mut()
-                .flat_map(|bank| bank.take_progress(source.rows(), statistics.span())),
+                .flat_map(|bank| bank.take_progress(source.rows(), statistics.quickest_span())),
         );
         for (model, previous) in report.models.iter_mut().zip(&mut self.previous) {
             model.guess = f64::abs(std::mem::replace(previous, model.loss + model.penalty) - *previous);
@@ -195,6 +194,6 @@ impl Solver for Saga<'_> {
 
     fn export(&self, only: Option<Span>, target: &mut Weights) {
         let statistics = &self.problem.statistics;
-        self.models.export(statistics.span(), only, statistics.centres(), target);
+        self.models.export(statistics.quickest_span(), only, statistics.centres(), target);
     }
 }

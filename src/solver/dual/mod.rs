@@ -19,32 +19,25 @@ mod residual;
 mod screen;
 mod springs;
 mod step;
-
-use std::mem::{swap, take};
-use std::slice::from_mut;
+mod sweeps;
+mod together;
 
 use step::DualStep;
 
-use super::one_vs_all::{Bank, Desk, Job, OneVsAll};
+use super::one_vs_all::{Bank, OneVsAll};
 use super::{Epoch, Need, Progress, Report, Solver};
-use crate::data::{Chunk, Generator, Pass, Rows, shuffle};
+use crate::data::{Chunk, Generator, Pass};
 use crate::error::Result;
 use crate::kernel::{Layout, Shape, Span};
 use crate::model::Weights;
 use crate::problem::{Loss, Problem};
-
-/// With a kink, most rows soon keep their pulls. The others are swept again, at most this often in an epoch.
-const MOST_EXTRA_SWEEPS: usize = 8;
-/// Those sweeps end once their slack is this share of the epoch's, since the rows left out then hold the rest.
-const SETTLED_SLACK: f64 = 0.02;
 
 pub struct DualAscent<'a> {
     problem: &'a Problem,
     models: OneVsAll<DualStep<'a>>,
     /// Each model's, as of its last epoch.
     progress: Vec<Progress>,
-    needs: Vec<Need>,
-    is_first_epoch: bool,
+    epochs: usize,
 }
 
 impl<'a> DualAscent<'a> {
@@ -53,138 +46,105 @@ impl<'a> DualAscent<'a> {
         let shared = matches!(problem.parts[0].objective.loss, Loss::Softmax);
         let bank = |model| DualStep::new(problem, problem.part_of(model), shape.layout == Layout::Single);
         let models = OneVsAll::in_banks(shape, shared, bank, |step, grid| step.panel(grid, start))?;
-        Ok(Self {
-            problem,
-            models,
-            progress: vec![Progress::new(0.0, 0.0); shape.models],
-            needs: vec![Need::Steps; shape.models],
-            is_first_epoch: true,
-        })
+        Ok(Self { problem, models, progress: vec![Progress::new(0.0, 0.0); shape.models], epochs: 0 })
     }
 
-    /// Takes each bank through its own list of a chunk's rows, which may be `new` to it.
-    fn sweep_apart(&mut self, chunk: Chunk, lists: &[Rows], new: bool, pass: &mut Pass) -> Result<()> {
-        let (Chunk { examples, duals, .. }, centres) = (chunk, self.problem.statistics.centres());
-        self.models.train_apart((&examples.data.x, duals), lists, pass, |job, rows| {
-            if job.step.screens() {
-                return screen::sweep(job, examples, rows, new);
-            }
-            Job::run(from_mut(job), &mut Desk::default(), (examples, rows, rows.len()), centres, 0, true)
-        })
-    }
-
-    /// Each model's mean slack over `rows`, since it was last taken.
-    fn take_slacks(&mut self, rows: usize) -> Vec<f64> {
-        let panels = self.models.panels_mut();
-        let sums =
-            panels.flat_map(|(_, panel)| take(&mut panel.scalars.slack).into_iter().take(panel.grid.models));
-        sums.map(|sum| sum / rows as f64).collect()
-    }
-
-    /// Sweeps again over the rows of a whole chunk that are active, for about as long as over all.
-    /// Given the slacks `seen` in that first sweep, returns those of the last.
-    fn sweep_again(
+    /// Takes each bank through a chunk, whose rows may be `new`. Any further sweeps shuffle with the `generator`.
+    fn sweep(
         &mut self,
-        Chunk { examples, rows, duals }: Chunk,
-        seen: &[f64],
-        mut generator: Option<&mut Generator>,
+        chunk: Chunk,
+        new: bool,
+        generator: &Option<Generator>,
         pass: &mut Pass,
-    ) -> Result<Vec<f64>> {
-        let (losses, mut lists): (Vec<_>, Vec<_>) =
-            self.models.panels_mut().map(|(_, panel)| (panel.losses, take(&mut panel.planes.active))).unzip();
-        let mut quietly = Pass { threads: pass.threads, progress: &mut |_| (pass.progress)(0) };
-        let (mut budgets, mut slacks) = (vec![rows.len(); lists.len()], seen.to_vec());
-        for sweep in 0..MOST_EXTRA_SWEEPS {
-            for ((bank, list), budget) in self.models.banks.iter_mut().zip(&mut lists).zip(&mut budgets) {
-                let is_settled = bank.models().all(|model| slacks[model] <= SETTLED_SLACK * seen[model]);
-                if is_settled || list.len() > (rows.len() / 2).min(*budget) {
-                    list.clear();
-                }
-                if !list.is_empty() {
-                    *budget -= list.len();
-                    generator.iter_mut().for_each(|generator| shuffle(generator, list));
-                    bank.move_centres();
-                }
-            }
-            let listed = Vec::from_iter(lists.iter().map(|list| Rows::Listed(list)));
-            self.sweep_apart(Chunk { examples, rows, duals }, &listed, false, &mut quietly)?;
-            for (list, (step, panel)) in lists.iter_mut().zip(self.models.panels_mut()) {
-                // What the epoch took to be near a kink went by its first, long steps.
-                if sweep == 0 && step.screens() {
-                    swap(list, &mut panel.planes.active);
-                }
-                panel.planes.active.clear();
-            }
-            let latest = self.take_slacks(rows.len());
-            for (bank, _) in self.models.banks.iter().zip(&lists).filter(|(_, list)| !list.is_empty()) {
-                bank.models()
-                    .for_each(|model| slacks[model] = latest[model].max(SETTLED_SLACK * seen[model]));
-            }
+    ) -> Result<()> {
+        let (Chunk { examples, rows, duals }, problem) = (chunk, self.problem);
+        let shares_visits = self.models.banks[0].step.shares_visits();
+        if shares_visits {
+            self.models.train(
+                Chunk { examples, rows, duals },
+                problem.statistics.centres(),
+                0,
+                true,
+                pass,
+            )?;
         }
-        self.models.panels_mut().zip(losses).for_each(|((_, panel), losses)| panel.losses = losses);
-        Ok(slacks)
+        let goes_on = rows.len() as f64 == problem.rows() && !problem.parts[0].objective.loss.is_smooth();
+        let work =
+            rows.len() * self.models.work_per_row(&examples.data.x) * usize::from(goes_on || !shares_visits);
+        let mut banks = self.models.apart(duals, examples.data.x.rows());
+        pass.repeated(banks.len(), |pass| {
+            pass.share_out(&mut banks, work, |(bank, duals), pass| {
+                if !shares_visits {
+                    bank.sweep(Chunk { examples, rows, duals }, new, pass)?;
+                }
+                if goes_on {
+                    bank.sweep_again(Chunk { examples, rows, duals }, generator.clone(), pass)?;
+                }
+                bank.panels.iter_mut().for_each(|panel| panel.planes.active.clear());
+                Ok(())
+            })
+        })
+    }
+
+    /// Has each bank that is live go over its weights, with its models' progress at hand.
+    fn each_bank(
+        &mut self,
+        pass: &mut Pass,
+        visit: impl Fn(&mut Bank<DualStep>, &mut [Progress]) + Sync,
+    ) -> Result<()> {
+        let (mut progress, mut banks) = (&mut self.progress[..], Vec::new());
+        let work = progress.len() * self.problem.statistics.span().columns().len();
+        for bank in &mut self.models.banks {
+            let own = progress.split_off_mut(..bank.models().len()).unwrap_or_default();
+            banks.extend(bank.is_live().then_some((bank, own)));
+        }
+        pass.share_out(&mut banks, work, |(bank, own), _| {
+            visit(bank, own);
+            Ok(())
+        })
     }
 }
 
 impl Solver for DualAscent<'_> {
     fn epoch(&mut self, epoch: &mut Epoch) -> Result<Report> {
-        let (statistics, all_rows) = (&*self.problem.statistics, epoch.source.rows());
         let mut generator = epoch.shuffle.then(|| epoch.generator.clone());
         generator.iter_mut().for_each(Generator::jump);
-        self.models.banks.iter_mut().filter(|bank| bank.is_live()).for_each(Bank::move_centres);
-        let (is_first, mut slacks) = (take(&mut self.is_first_epoch), None);
-        epoch.each_chunk_in_runs(
-            self.models.banks[0].step.neighbours(),
-            |Chunk { examples, rows, duals }, pass| {
-                if self.models.banks[0].step.screens() {
-                    let lists = vec![rows; self.models.banks.len()];
-                    self.sweep_apart(Chunk { examples, rows, duals }, &lists, is_first, pass)?;
-                } else {
-                    self.models.train(
-                        Chunk { examples, rows, duals },
-                        statistics.centres(),
-                        0,
-                        true,
-                        pass,
-                    )?;
-                }
-                if rows.len() == all_rows && !self.problem.parts[0].objective.loss.is_smooth() {
-                    let seen = self.take_slacks(all_rows);
-                    let last =
-                        self.sweep_again(Chunk { examples, rows, duals }, &seen, generator.as_mut(), pass)?;
-                    slacks = Some((seen, last));
-                }
-                self.models.panels_mut().for_each(|(_, panel)| panel.planes.active.clear());
-                Ok(())
-            },
-        )?;
-        let (seen, last) = slacks.unwrap_or_else(|| {
-            let seen = self.take_slacks(all_rows);
-            (seen.clone(), seen)
-        });
-        for bank in self.models.banks.iter_mut().filter(|bank| bank.is_live()) {
-            let mut models = bank.take_progress(all_rows, statistics.span());
+        let (epochs, neighbours) = (self.epochs, self.models.banks[0].step.neighbours());
+        self.epochs += 1;
+        self.each_bank(epoch.pass, |bank, _| bank.move_centres())?;
+        epoch
+            .each_chunk_in_runs(neighbours, |chunk, pass| self.sweep(chunk, epochs == 0, &generator, pass))?;
+        self.each_bank(epoch.pass, |bank, models| {
+            let problem = bank.step.problem;
+            models.copy_from_slice(
+                &bank.take_progress(problem.rows() as usize, problem.statistics.quickest_span()),
+            );
+            let [seen, last] = bank.step.slacks.take().unwrap_or_else(|| {
+                let seen = bank.take_slacks();
+                [seen.clone(), seen]
+            });
             // The first sweep saw slack that is gone, and the last missed the rows that were left out.
-            bank.models()
-                .zip(&mut models)
-                .for_each(|(model, now)| now.guess = seen[model].sqrt() * last[model].sqrt());
-            bank.judge(&mut models, &seen, &self.needs);
-            self.progress[bank.models()].copy_from_slice(&models);
-        }
+            for (now, (seen, last)) in models.iter_mut().zip(seen.iter().zip(last)) {
+                now.guess = seen.sqrt() * last.sqrt();
+            }
+            bank.judge(models, &seen, epochs as f64);
+        })?;
         let step_size = self.models.banks.iter().map(|bank| bank.step.stiffness.recip()).fold(0.0, f64::max);
         Ok(Report { models: self.progress.clone(), step_size })
     }
 
-    fn steer(&mut self, needs: Vec<Need>) {
-        for (_, panel) in self.models.panels_mut() {
-            let rests = needs[panel.grid.first..][..panel.grid.models].iter().all(|&need| need == Need::Rest);
-            panel.live[..panel.grid.models].fill(f64::from(!rests));
+    fn steer(&mut self, needs: &[(Need, f64)]) {
+        for bank in &mut self.models.banks {
+            bank.step.needs = needs[bank.models()].to_vec();
+            let rests = bank.step.needs.iter().all(|&(need, _)| need == Need::Rest);
+            bank.step.unsettled =
+                sweeps::bits(|lane| bank.step.needs[lane].0 != Need::Rest, bank.step.needs.len());
+            bank.panels.iter_mut().for_each(|panel| panel.live[..panel.grid.models].fill(f64::from(!rests)));
         }
-        self.needs = needs;
     }
 
     fn export(&self, only: Option<Span>, target: &mut Weights) {
         let statistics = &self.problem.statistics;
-        self.models.export(statistics.span(), only, statistics.centres(), target);
+        self.models.export(statistics.quickest_span(), only, statistics.centres(), target);
     }
 }

@@ -11,6 +11,10 @@ use crate::solver::{Need, Progress};
 /// `ρ` changes by this root of the ratio of the gap's parts, and by no more than these factors.
 const BALANCING_POWER: f64 = 0.25;
 const LEAST_AND_MOST_CHANGE: (f64, f64) = (0.125, 2.0);
+/// After about so many epochs the changes get ever smaller, or they would go on chasing the noise in that ratio.
+const CALMING_EPOCHS: f64 = 25.0;
+/// While the columns share a rate there is next to no residual, and a large `ρ` would only slow the intercept down.
+const MOST_CHANGE_IF_SHARED: f64 = 1.25;
 /// The residual counts this much when a bound is sought: it falls in bursts, and the slack steadily.
 const SHARE_OF_BOUND: f64 = 0.1;
 
@@ -66,15 +70,15 @@ impl Bank<DualStep<'_>> {
     }
 
     /// Adds the weights' part of the gap to each model's progress, and chooses the stiffness that evens it with the
-    /// slack that a sweep has `seen`.
-    pub fn judge(&mut self, models: &mut [Progress], seen: &[f64], needs: &[Need]) {
+    /// slack that a sweep has `seen`, after so many earlier `epochs`.
+    pub fn judge(&mut self, models: &mut [Progress], seen: &[f64], epochs: f64) {
         let (first, found, step) = (self.models().start, self.weigh_residuals(), &mut self.step);
         let (statistics, baseline, rows) =
             (&step.problem.statistics, &step.part.baseline, step.problem.rows());
         // Softmax's classes have one objective, of which any may hold all the penalty.
         let steepest = found.iter().map(|found| found.by_lasso).fold(0.0, f64::max);
         let (mut slacks, mut residuals) = (0.0, 0.0);
-        for ((number, model), found) in (first..).zip(models).zip(found) {
+        for (((number, model), found), &seen) in (first..).zip(models).zip(found).zip(seen) {
             let (part, value) = (step.problem.part_of(number), model.loss + model.penalty);
             // Few rows curve the loss once it is small.
             let curvature =
@@ -89,20 +93,24 @@ impl Bank<DualStep<'_>> {
                 + found.along_weights.abs() / rows;
             model.dual_residual = f64::min(found.by_ridge / (2.0 * rows), by_lasso) + shared;
             let likely = f64::min(found.by_rows / (2.0 * rows) + shared, model.dual_residual);
-            let residual = if needs[number] == Need::Bound {
+            let residual = if step.needs[number - first].0 == Need::Bound {
                 likely.max(SHARE_OF_BOUND * model.dual_residual)
             } else {
                 likely
             };
             // The models that are furthest from done have the most say.
             let size = value.max(part.baseline.floor);
-            let say = (seen[number] + residual) / size / size;
-            (slacks, residuals) = (slacks + say * seen[number], residuals + say * residual);
+            let say = (seen + residual) / size / size;
+            (slacks, residuals) = (slacks + say * seen, residuals + say * residual);
             model.guess += likely;
+            step.may_share_rate &= step.metric.common_rate.is_none() || found.by_ridge / (2.0 * rows) <= seen;
         }
         let (least, most) = LEAST_AND_MOST_CHANGE;
-        let change =
-            f64::powf((slacks + f64::EPSILON.powi(2)) / (residuals + f64::EPSILON.powi(2)), BALANCING_POWER);
+        let most = if step.metric.common_rate.is_some() { MOST_CHANGE_IF_SHARED } else { most };
+        let change = f64::powf(
+            (slacks + f64::EPSILON.powi(2)) / (residuals + f64::EPSILON.powi(2)),
+            BALANCING_POWER / f64::sqrt(1.0 + epochs / CALMING_EPOCHS),
+        );
         if change.is_finite() {
             step.next_stiffness = f64::clamp(step.stiffness * change.clamp(least, most), 1e-100, 1e100);
         }

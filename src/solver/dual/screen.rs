@@ -1,12 +1,11 @@
 //! Under a loss with a kink, most rows are well to one side of it, and a step would leave their pulls as they are.
 //!
-//! So a single model first only scores its rows, a block at a time and without copying them, and the few that have
+//! So a single model first only scores its dense rows, a block at a time and without copying them, and the few that have
 //! slack then take their steps. Which rows step has no bearing on the optimum, so it does no harm that the scores
 //! are those from before the block.
 
-use std::slice::from_mut;
-
-use super::step::{DualStep, LEAST_MOVE};
+use super::step::{DualStep, lack};
+use super::sweeps::Walk;
 use crate::data::{BLOCK_ROWS, Batch, ByRow, Examples, Rows};
 use crate::error::Result;
 use crate::kernel::{LANES, Real, prefetch, splat, vectorized};
@@ -15,29 +14,17 @@ use crate::solver::implicit::FLOOR;
 use crate::solver::newton::dot;
 use crate::solver::one_vs_all::{Desk, Job};
 
-/// Neighbouring rows are screened together, up to this many values or a cache line of their pulls. Longer runs
-/// would slow the steps down where the rows are sorted.
-const RUN_VALUES: f64 = 1024.0;
 /// A row is near a kink within this share of the distance at which rows have been moving.
 const NEARNESS: f64 = 0.6;
 
 impl DualStep<'_> {
-    pub fn screens(&self) -> bool {
-        self.is_single && !self.part.objective.loss.is_smooth() && !self.metric.has_dead_zone
-    }
-
-    /// The rows that may stay together in a shuffle.
-    pub fn neighbours(&self) -> usize {
-        let rows = (RUN_VALUES / self.problem.statistics.row_length()) as usize;
-        if self.screens() { rows.clamp(1, LANES) } else { 1 }
-    }
-
     /// The pull that a row of unit weight starts with. Most rows under a quantile end with this one, and so need no
     /// step at all. Where the columns are centred, giving it to every row hardly changes the weights.
     pub fn opening_pull(&self) -> f64 {
-        let is_centred = self.problem.statistics.is_dense() && self.problem.fit_intercept;
         match self.part.objective.loss {
-            Loss::Quantile { quantile } if is_centred && self.screens() => quantile - quantile.round(),
+            Loss::Quantile { quantile } if self.problem.fit_intercept && self.walk() == Walk::Screened => {
+                quantile - quantile.round()
+            }
             _ => 0.0,
         }
     }
@@ -74,14 +61,7 @@ pub fn sweep(job: &mut Job<DualStep>, examples: Examples, mut rows: Rows, new: b
             chosen.clear();
             chosen.extend(picked(ids, moving));
             let slack = panel.scalars.slack[0];
-            Job::run(
-                from_mut(job),
-                &mut desk,
-                (examples, Rows::Listed(&chosen), chosen.len()),
-                centres,
-                0,
-                true,
-            )?;
+            job.sweep(&mut desk, examples, Rows::Listed(&chosen), centres)?;
             (screen.slack, of_centres) = (screen.slack + job.panels[0].scalars.slack[0] - slack, None);
         }
         rows = rows.skip(ids.len());
@@ -90,7 +70,7 @@ pub fn sweep(job: &mut Job<DualStep>, examples: Examples, mut rows: Rows, new: b
 }
 
 /// The `ids` whose `bits` are set.
-fn picked(ids: &[u32], mut bits: u32) -> impl Iterator<Item = u32> {
+pub fn picked(ids: &[u32], mut bits: u32) -> impl Iterator<Item = u32> {
     std::iter::from_fn(move || {
         let id = ids.get(bits.trailing_zeros() as usize)?;
         bits &= bits - 1;
@@ -126,20 +106,19 @@ impl<'a> Screen<'a> {
             (batch.model_targets(model), self.loss, NEARNESS * self.slack / self.lack);
         vectorized!(simd => {
             let zero = splat(simd, 0.0);
-            let ([mut moving, mut near], [mut resting_loss, mut lack]) = ([0; 2], [zero; 2]);
+            let ([mut moving, mut near], [mut resting_loss, mut lacks]) = ([0; 2], [zero; 2]);
             for vector in 0..batch.block.len().div_ceil(LANES) {
                 let [y, product, pull, weight] = [&targets, &self.products, &self.pulls, &batch.weights].map(#[inline(always)] |row| zero.nth(row, vector));
                 let score = product + intercept;
                 let at = loss.evaluate(y, score);
-                let missing = weight.mul_add(at.derivative, pull).abs();
-                let missing = missing.when((weight * LEAST_MOVE).lt(missing), 0.0).when(weight.differs(0.0), 0.0);
+                let missing = lack(weight, at.derivative, pull);
                 let bend = loss.evaluate(y, score + band).derivative - loss.evaluate(y, score - band).derivative;
                 moving |= u32::from(missing.nonzero()) << (vector * LANES);
                 near |= u32::from(bend.nonzero()) << (vector * LANES);
                 resting_loss = resting_loss.when(missing.differs(0.0), weight.mul_add(at.value, resting_loss));
-                lack += missing;
+                lacks += missing;
             }
-            self.lack += lack.sum();
+            self.lack += lacks.sum();
             Verdict { moving, near, resting_loss: resting_loss.sum() }
         })
     }

@@ -19,6 +19,19 @@ const MOST_INTERCEPT_COLUMNS: f64 = 10.0;
 /// factor, and otherwise by the second, up to 1.
 const LAGGING: f64 = 30.0;
 const LOOSENING_AND_TIGHTENING: (f64, f64) = (0.7, 1.05);
+/// Candidates are found for this many times the present `ρ`.
+const HEADROOM: f64 = 32.0;
+/// Sparse rows have one rate for all columns while a rate for each would multiply their reach by no less and no more.
+const AS_GOOD_AS_SHARED: (f64, f64) = (0.6, 1.1);
+
+/// The columns that need a spring at some `ρ` up to the `stiffest`, or to share a rate. In text they are few, and the rest need no more visits.
+#[derive(Default)]
+pub struct Candidates {
+    stiffest: f64,
+    columns: Vec<u32>,
+    other_reach: f64,
+    other_leverage: f64,
+}
 
 /// The columns that have or had a spring, and the factor by which each one's step size has changed.
 #[derive(Default)]
@@ -30,29 +43,28 @@ struct Changes {
 impl<'a> DualStep<'a> {
     pub fn new(problem: &'a Problem, part: &'a Part, is_single: bool) -> Result<Self> {
         let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
-        let mut metric = Metric::new(statistics.width(), objective, problem.positive)?;
-        let mut tautness = Plane::by_column(statistics.width())?;
-        for column in statistics.span().columns() {
-            (metric.units[column], tautness[column]) = (problem.units[column], 1.0);
-        }
         // The fewer columns the ridge leaves to the springs, the looser those can be, which leaves fewer still.
         let mut stiffness = part.baseline.curvature * rows;
         for _ in 0..3 {
-            let held = effective_columns(statistics, objective, &problem.units, stiffness / rows);
+            let held = effective_columns(problem, objective, stiffness / rows);
             stiffness = FIRST_STIFFNESS * part.baseline.curvature * (held.min(rows) * rows).sqrt();
         }
-        let springs = Plane::by_column(statistics.width())?;
         let mut step = Self {
             problem,
             part,
-            metric,
+            metric: Metric::new(problem, objective)?,
             stiffness,
             next_stiffness: stiffness,
-            tautness,
-            springs,
+            tautness: Plane::by_column(statistics.width())?,
+            springs: Plane::by_column(statistics.width())?,
             sprung: Vec::new(),
+            candidates: Candidates::default(),
             leverage: 0.0,
             is_single,
+            may_share_rate: !statistics.is_dense() && objective.l2 > 0.0,
+            needs: Vec::new(),
+            unsettled: u8::MAX,
+            slacks: None,
         };
         step.set_stiffness();
         Ok(step)
@@ -68,35 +80,89 @@ impl<'a> DualStep<'a> {
         self.problem.rows() * self.part.objective.l1 * self.problem.units[column]
     }
 
+    /// `k`, for a `stiffness` that includes `g`.
     fn spring(&self, stiffness: f64, column: usize) -> f64 {
-        let wanted = stiffness
-            * self.tautness[column]
-            * resistance(&self.problem.statistics, &self.part.objective, column);
+        let wanted = stiffness * resistance(&self.problem.statistics, &self.part.objective, column);
         (wanted.clamp(FLOOR, FLOOR.recip()) - self.ridge(column)).max(0.0)
+    }
+
+    /// Gives a column the step size that goes with a `spring`. Returns its parts of the mean reach and of the leverage.
+    #[inline(always)]
+    fn set_rate(&mut self, column: usize, spring: f64) -> (f64, f64) {
+        let (statistics, rate) = (&self.problem.statistics, (spring + self.ridge(column)).recip());
+        self.metric.rates[column] = rate;
+        if self.metric.has_dead_zone {
+            self.metric.thresholds[column] = rate * self.lasso(column);
+        }
+        (
+            rate * statistics.moment(column),
+            if spring > 0.0 { 0.0 } else { rate * statistics.offset(column).powi(2) },
+        )
+    }
+
+    fn find_candidates(&mut self) {
+        let (problem, stiffest) = (self.problem, HEADROOM * self.stiffness);
+        let mut found = Candidates { stiffest, ..Candidates::default() };
+        for column in problem.statistics.span().columns() {
+            self.may_share_rate &= problem.units[column] <= 1.0;
+            if self.spring(stiffest, column) == 0.0 && problem.units[column] >= 1.0 {
+                let (reach, leverage) = self.set_rate(column, 0.0);
+                (found.other_reach, found.other_leverage) =
+                    (found.other_reach + reach, found.other_leverage + leverage);
+            } else {
+                found.columns.push(column as u32);
+                if self.tautness[column] == 0.0 {
+                    self.tautness[column] = 1.0;
+                }
+            }
+        }
+        self.candidates = found;
+    }
+
+    /// Where the candidates' `springs` would hardly change the rows' reach, puts in their place those that give all
+    /// columns one rate, and returns that.
+    fn share_rate(&self, springs: &mut [f64]) -> Option<f64> {
+        let (Candidates { columns, other_reach, .. }, (least, most)) = (&self.candidates, AS_GOOD_AS_SHARED);
+        let (columns, full_ridge) =
+            (columns.iter().map(|&column| column as usize), self.problem.rows() * self.part.objective.l2);
+        let (mut apart, mut shared) = (*other_reach, *other_reach);
+        for (column, spring) in columns.clone().zip(&*springs) {
+            let moment = self.problem.statistics.moment(column);
+            (apart, shared) = (apart + moment / (spring + self.ridge(column)), shared + moment / full_ridge);
+        }
+        (least..most).contains(&(apart / shared)).then(|| {
+            springs
+                .iter_mut()
+                .zip(columns)
+                .for_each(|(spring, column)| *spring = full_ridge - self.ridge(column));
+            full_ridge.recip()
+        })
     }
 
     fn set_stiffness(&mut self) -> Changes {
         let statistics = &*self.problem.statistics;
-        (self.stiffness, self.leverage) = (self.next_stiffness, 0.0);
+        self.stiffness = self.next_stiffness;
+        if self.candidates.stiffest <= self.stiffness {
+            self.find_candidates();
+        }
+        let columns = self.candidates.columns.iter().map(|&column| column as usize);
+        let mut springs =
+            Vec::from_iter(columns.map(|column| self.spring(self.stiffness * self.tautness[column], column)));
+        self.metric.common_rate = if self.may_share_rate { self.share_rate(&mut springs) } else { None };
         self.sprung.clear();
-        let (mut reach, mut changes) = (0.0, Changes::default());
-        for column in statistics.span().columns() {
-            let (spring, ridge) = (self.spring(self.stiffness, column), self.ridge(column));
-            let rate = (spring + ridge).recip();
+        self.leverage = self.candidates.other_leverage;
+        let (mut reach, mut changes) = (self.candidates.other_reach, Changes::default());
+        for (place, spring) in springs.into_iter().enumerate() {
+            let column = self.candidates.columns[place] as usize;
+            let (last_rate, (own_reach, leverage)) =
+                (self.metric.rates[column], self.set_rate(column, spring));
+            (reach, self.leverage) = (reach + own_reach, self.leverage + leverage);
             if spring + self.springs[column] > 0.0 {
                 changes.columns.push(column as u32);
-                changes.factors.push(rate / self.metric.rates[column]);
+                changes.factors.push(self.metric.rates[column] / last_rate);
+                self.springs[column] = spring;
             }
-            (self.springs[column], self.metric.rates[column]) = (spring, rate);
-            if self.metric.has_dead_zone {
-                self.metric.thresholds[column] = rate * self.lasso(column);
-            }
-            reach += rate * statistics.moment(column);
-            if spring > 0.0 {
-                self.sprung.push(column as u32);
-            } else {
-                self.leverage += statistics.offset(column).powi(2) / ridge;
-            }
+            self.sprung.extend((spring > 0.0).then_some(column as u32));
         }
         let columns = f64::clamp(reach * self.stiffness, 1.0, MOST_INTERCEPT_COLUMNS);
         self.metric.intercept_rate = f64::from(self.problem.fit_intercept) * columns

@@ -1,18 +1,27 @@
 //! The step on one row, and the state that it works on.
 
+use super::springs::Candidates;
 use crate::error::Result;
 use crate::kernel::{Cursor, Kernel, Plane, Real, scalars, state};
 use crate::problem::{Loss, Part, Problem};
+use crate::solver::Need;
 use crate::solver::implicit::Metric;
 use crate::solver::step::{Iterate, Models, Move, Outcome, Panel, Scratch, Step, Turn, Visit};
 
 /// A slope that changes by less has only been rounded.
-pub const LEAST_MOVE: f64 = 1e-9;
+const LEAST_MOVE: f64 = 1e-9;
+
+/// How far a row's `pull` is from the one that its `slope` calls for; zero if that is only rounding.
+#[inline(always)]
+pub fn lack<R: Real>(weight: R, slope: R, pull: R) -> R {
+    let missing = weight.mul_add(slope, pull).abs();
+    missing.when((weight * LEAST_MOVE).lt(missing), 0.0).when(weight.differs(0.0), 0.0)
+}
 
 pub struct DualStep<'a> {
     pub problem: &'a Problem,
     pub part: &'a Part,
-    pub metric: Metric,
+    pub metric: Metric<'a>,
     /// `ρ`, and what it will be in the next epoch.
     pub stiffness: f64,
     pub next_stiffness: f64,
@@ -20,10 +29,19 @@ pub struct DualStep<'a> {
     pub tautness: Plane,
     pub springs: Plane,
     pub sprung: Vec<u32>,
-    /// `Σ mean² / n·α₂` over the others: how the intercept's residual counts through them.
+    pub candidates: Candidates,
+    /// `Σ mean² / n·α₂` over the columns without one: how the intercept's residual counts through them.
     pub leverage: f64,
     /// Whether it is the step of a single model.
     pub is_single: bool,
+    /// Whether all columns may have one rate, as they may on sparse rows until that has held some of them back.
+    pub may_share_rate: bool,
+    /// What each model needs, and the gap that it may stop at.
+    pub needs: Vec<(Need, f64)>,
+    /// A bit for each model of a panel that makes the rows which it moves active.
+    pub unsettled: u8,
+    /// Each model's mean slack in the first sweep of this epoch, and in its last.
+    pub slacks: Option<[Vec<f64>; 2]>,
 }
 
 pub struct Planes {
@@ -72,7 +90,9 @@ impl Step for DualStep<'_> {
         model.intercept = add.mul_add(self.metric.intercept_rate, model.intercept);
         model.slack =
             weight.mul_add(turn.loss.slack(y, score, loss, turn.loss.dual(y, weight, old)), model.slack);
-        if !turn.loss.is_smooth() && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() != 0 {
+        if !turn.loss.is_smooth()
+            && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() & self.unsettled != 0
+        {
             planes.active.push(turn.id());
         }
         Move { add, pull, ..Move::none(add) }
