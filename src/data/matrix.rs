@@ -6,7 +6,7 @@ use ndarray::{ArrayBase, ArrayView2, Data, Ix2};
 use sprs::{CsMatBase, CsMatViewI, SpIndex};
 
 use super::in_place::{self, Products, Reader};
-use super::{BLOCK_ROWS, Block, Centres, Rows, dense, sparse};
+use super::{BLOCK_ROWS, Block, Centres, Rows, Slab, dense, sparse};
 use crate::error::{Error, Result, require_length};
 use crate::kernel::{Grid, Layout, TILE, scalar, vectorized};
 
@@ -277,6 +277,23 @@ impl<'a> Matrix<'a> {
         block.select(rows, BLOCK_ROWS, self.columns, false);
         let selected = (&*block, &rows.skip(self.block_rows.next_multiple_of(TILE)).first());
         if !vectorized!(simd => with_slice!(Values: &self.values, values => in_place::read(simd, values, selected, reader)))
+        {
+            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+        }
+        Ok(())
+    }
+
+    /// Selects the first few of some dense `rows` in `block`, and copies them into `slab`.
+    pub(crate) fn stage_slab(
+        &self,
+        rows: Rows,
+        centres: Centres,
+        block: &mut Block,
+        slab: &mut Slab,
+    ) -> Result<()> {
+        block.select(rows, BLOCK_ROWS, self.columns, false);
+        let selected = (&*block, &rows.skip(BLOCK_ROWS).first());
+        if !vectorized!(simd => with_slice!(Values: &self.values, values => slab.fill(simd, values, selected, centres)))?
         {
             block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
         }

@@ -122,10 +122,8 @@ impl Moments {
         let rows = weights.len() as f64;
         (self.rows, self.entries) = (self.rows + rows, self.entries + rows * entries as f64);
         self.dense_rows += rows * f64::from(are_dense);
-        for weight in weights {
-            self.total_weight += weight;
-            self.squared_weight += weight * weight;
-        }
+        self.total_weight += weights.iter().sum::<f64>();
+        self.squared_weight += weights.iter().map(|weight| weight * weight).sum::<f64>();
     }
 
     /// Puts the seen columns in order, so that passes over them run through memory.

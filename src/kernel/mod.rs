@@ -16,7 +16,7 @@ mod threads;
 pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use interleaved::Interleaved;
 pub(crate) use operations::{Cursor, Kernel, TILE, fold, update, with_kernel};
-pub(crate) use real::{Real, load, splat};
+pub(crate) use real::{Real, load, splat, transpose};
 pub(crate) use shape::{Grid, Layout, Shape};
 pub(crate) use simd::{
     LANES, Lanes, Level, Simd, Vector, apart, baseline, everywhere, inlined, level, padded, prefetch,

@@ -156,6 +156,18 @@ pub fn load<S: Simd, T: Copy + Into<f64>>(simd: S, source: &[T]) -> Vector<S> {
     SimdBase::load_array(simd, lanes)
 }
 
+/// Turns eight rows into eight columns, by three perfect shuffles.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn transpose<S: Simd>(mut vectors: [Vector<S>; LANES]) -> [Vector<S>; LANES] {
+    for _ in 0..LANES.ilog2() {
+        let before = vectors;
+        for pair in 0..LANES / 2 {
+            (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + LANES / 2]);
+        }
+    }
+    vectors
+}
+
 /// Implements methods in one line each.
 macro_rules! inlined {
     ($(fn $name:ident($($argument:tt)*) $(-> $result:ty)? $body:block)*) => {

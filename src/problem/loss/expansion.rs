@@ -23,6 +23,7 @@ pub struct Expansion<R> {
 
 impl Loss {
     /// Whether [`Self::expand`] rounds it, and so needs a width.
+    #[inline(always)]
     pub(crate) fn is_rounded(&self) -> bool {
         !matches!(self, Self::SquaredError | Self::LogLoss | Self::Softmax | Self::Tweedie { .. })
     }
@@ -37,7 +38,7 @@ impl Loss {
         let corner = match *self {
             Self::SquaredError => return Expansion { slope: error, curvature: one },
             Self::LogLoss | Self::Softmax => {
-                let wrong = (-y * p).sigmoid();
+                let wrong = (-(y * p)).sigmoid();
                 let wrong = zero.when(wrong.lt(NEGLIGIBLE), wrong);
                 return Expansion { slope: -y * wrong, curvature: wrong * (-wrong + 1.0) };
             }

@@ -15,10 +15,12 @@ mod conjugate;
 mod descent;
 mod frame;
 mod gram;
+mod narrow;
 mod pass;
 mod quadratic;
 mod rows;
 mod term;
+mod worker;
 mod working_set;
 
 use descent::Descent;

@@ -74,7 +74,12 @@ impl Formula {
             for vector in 0..rows.div_ceil(LANES) {
                 let weight = zero.nth(weights, vector);
                 match terms {
-                    [terms] => self.of_model(weight, terms, vector, &mut sums),
+                    // The commonest cases get copies without the rest, in which the slope and the loss share their work.
+                    [terms] => match (&self.loss, self.ask) {
+                        (Loss::LogLoss, Ask::Expand) => self.of_model((&Loss::LogLoss, Ask::Expand), weight, terms, vector, &mut sums),
+                        (Loss::SquaredError, ask) => self.of_model((&Loss::SquaredError, ask), weight, terms, vector, &mut sums),
+                        case => self.of_model(case, weight, terms, vector, &mut sums),
+                    },
                     _ => self.of_softmax(weight, terms, vector, &mut sums),
                 }
             }
@@ -89,27 +94,37 @@ impl Formula {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn of_model<R: Real>(&self, weight: R, terms: &mut Terms, vector: usize, sums: &mut Sums<R>) {
-        let loss = &self.loss;
-        let [y, score, moved, pull] = [&terms.targets, &terms.scores, &terms.moves, &terms.pulls].map(
-            #[inline(always)]
-            |row| weight.nth(row, vector),
-        );
+    fn of_model<R: Real>(
+        &self,
+        (loss, ask): (&Loss, Ask),
+        weight: R,
+        terms: &mut Terms,
+        vector: usize,
+        sums: &mut Sums<R>,
+    ) {
+        let (y, score) = (weight.nth(&terms.targets, vector), weight.nth(&terms.scores, vector));
+        let (moved, pull) = (weight.nth(&terms.moves, vector), weight.nth(&terms.pulls, vector));
         let (low, high) = loss.slope_range(y);
-        let dual = if self.has_pulls { loss.dual(y, weight, pull) } else { loss.middle_slope(y) };
+        let dual = if self.has_pulls && loss.is_rounded() {
+            loss.dual(y, weight, pull)
+        } else {
+            loss.middle_slope(y)
+        };
         let Expansion { mut slope, curvature } = loss.expand(y, score, dual, self.width);
         let mut landing = score;
-        match self.ask {
+        match ask {
             Ask::Product => return (weight * curvature * moved).set_nth(&mut terms.factors, vector),
             Ask::Probe { search } => {
                 let predicted = curvature.mul_add(moved, slope);
                 (slope, landing) = (predicted.clamp(low, high), score + moved);
                 sums.out_of_range = sums.out_of_range + weight.when(slope.differs(predicted), 0.0);
-                let [least, most] = [low, high].map(
-                    #[inline(always)]
-                    |limit| limit * (1.0 - KEPT_ROOM) + dual * KEPT_ROOM,
-                );
-                (-weight * predicted.clamp(least, most)).set_nth(&mut terms.pulls, vector);
+                if loss.is_rounded() {
+                    let (least, most) = (
+                        low * (1.0 - KEPT_ROOM) + dual * KEPT_ROOM,
+                        high * (1.0 - KEPT_ROOM) + dual * KEPT_ROOM,
+                    );
+                    (-weight * predicted.clamp(least, most)).set_nth(&mut terms.pulls, vector);
+                }
                 for (sum, size) in sums.slopes.iter_mut().zip(STEP_SIZES).take(if search { LANES } else { 0 })
                 {
                     *sum = (weight * moved)
@@ -121,7 +136,7 @@ impl Formula {
         (weight * slope).set_nth(&mut terms.factors, vector);
         let at = loss.evaluate(y, landing);
         sums.add_loss(weight, at, self.cap);
-        if matches!(self.ask, Ask::Probe { .. }) || loss.is_rounded() {
+        if matches!(ask, Ask::Probe { .. }) || loss.is_rounded() {
             sums.slack = weight.mul_add(loss.slack(y, landing, at, slope), sums.slack);
         }
     }
