@@ -11,9 +11,6 @@ use crate::kernel::{Buffer, Kernel, LANES, Span, TILE, padded, prefetch, with_ke
 /// The most rows in a block.
 pub const BLOCK_ROWS: usize = 32;
 
-/// So much of a sparse row is fetched ahead. The processor sees the rest coming.
-const FETCHED_VECTORS: usize = 2;
-
 /// A number for each row of a block.
 pub type ByRow = [f64; BLOCK_ROWS];
 
@@ -131,7 +128,7 @@ pub struct Block<'a> {
 pub(super) struct Ahead<'a> {
     /// The bytes of the matrix's values and indices, and the size of each.
     pub arrays: [(&'a [u8], usize); 2],
-    /// The first entry and the number of entries of each row.
+    /// The first entry of each row, and the number of entries to fetch.
     pub rows: [(usize, usize); BLOCK_ROWS],
     pub fetched: Cell<usize>,
 }
@@ -235,9 +232,7 @@ impl Block<'_> {
         if self.sparse && fetched.get() == position {
             fetched.set(position + 1);
             let (first, length) = rows[position % BLOCK_ROWS];
-            for entry in
-                (0..=length.div_ceil(LANES).min(FETCHED_VECTORS)).map(|vector| first + vector * LANES)
-            {
+            for entry in (0..=length.div_ceil(LANES)).map(|vector| first + vector * LANES) {
                 prefetch(values, entry * value_size);
                 prefetch(indices, entry * index_size);
             }

@@ -7,6 +7,10 @@ use super::{Block, Centres, Element, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
+/// The most entries of a row that are fetched ahead, and of one that follows its neighbour. The processor sees the
+/// rest coming.
+const FETCHED_ENTRIES: (usize, usize) = (160, 16);
+
 /// Which columns each row stores. Offsets and indices are known to be in range.
 #[derive(Clone)]
 pub struct Pattern<'a> {
@@ -131,7 +135,7 @@ impl<'a> Pattern<'a> {
         block: &mut Block<'b>,
     ) -> Result<()> {
         let count = block.len();
-        let mut stored = 0;
+        let (mut stored, mut last_end) = (0, 0);
         block.ahead.arrays = [
             with_slice!(Values: values, values => bytes(values)),
             with_slice!(Indices: self.indices, indices => bytes(indices)),
@@ -145,7 +149,9 @@ impl<'a> Pattern<'a> {
             (block.sources[position], block.ends[position]) = (source, stored);
             // A row's offsets are fetched two blocks ahead, so that its entries can be fetched one block ahead.
             prefetch(indptr, rows.get(position + 2 * count).unwrap_or(0));
-            block.ahead.rows[position] = rows.get(position + count).map_or((source, 0), extent);
+            let (first, length) = rows.get(position + count).map_or((source, 0), extent);
+            let follows = first == std::mem::replace(&mut last_end, first + length);
+            block.ahead.rows[position] = (first, length.min(if follows { FETCHED_ENTRIES.1 } else { FETCHED_ENTRIES.0 }));
         });
         (block.borrowed_values, block.borrowed_indices) = (None, None);
         if self.has_duplicates || self.has_zeros || !centres.columns.is_empty() {
