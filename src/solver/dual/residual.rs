@@ -12,7 +12,7 @@ use crate::solver::{Need, Progress};
 const BALANCING_POWER: f64 = 0.25;
 const LEAST_AND_MOST_CHANGE: (f64, f64) = (0.125, 2.0);
 /// After about so many epochs the changes get ever smaller, or they would go on chasing the noise in that ratio.
-const CALMING_EPOCHS: f64 = 25.0;
+const CALMING_EPOCHS: f64 = 10.0;
 /// While the columns share a rate there is next to no residual, and a large `ρ` would only slow the intercept down.
 const MOST_CHANGE_IF_SHARED: f64 = 1.25;
 /// The residual counts this much when a bound is sought: it falls in bursts, and the slack steadily.
