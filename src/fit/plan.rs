@@ -17,7 +17,7 @@ const HOPELESS_BOUNDS: (f64, f64) = (30.0, 1e4);
 const NEWTON_ITERATIONS: [f64; 3] = [1.0, 5.0, 9.0];
 const NEWTON_PASSES: [usize; 3] = [2, 8, 20];
 const LEAST_EPOCHS: [f64; 3] = [8.0, 8.0, 16.0];
-const EPOCHS_TO_SETTLE: f64 = 20.0;
+const EPOCHS_TO_SETTLE: f64 = 30.0;
 const PRODUCTS_PER_ITERATION: f64 = 20.0;
 
 /// Rough nanoseconds: for a row, a dense entry, a sparse one, a product in a dense matrix, and in a sparse one.
@@ -107,7 +107,8 @@ fn epochs_worth(problem: &Problem, extent: Extent, shares_visits: bool) -> f64 {
     let pass = ROW + entries * entry / if shares_visits { SHARED_VISIT } else { 1.0 };
     let classes = if extent.coupled { problem.parts[0].models.len() as f64 } else { 1.0 };
     let gram = if extent.dense {
-        classes * order * order * DENSE_PRODUCT
+        let in_use = if extent.suits_slabs(problem.parts.len()) { extent.live as f64 + 1.0 } else { order };
+        classes * in_use * in_use * DENSE_PRODUCT
     } else {
         entries.min(order).powi(2) * SPARSE_PRODUCT
     };

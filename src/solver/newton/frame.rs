@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::term::Term;
+use crate::data::BLOCK_ROWS;
 use crate::kernel::padded;
 use crate::model::Weights;
 use crate::problem::{Loss, Objective, Problem};
@@ -20,6 +21,8 @@ const HESSIAN_BUDGET: usize = 1 << 27;
 const MOST_COUPLED: usize = 768;
 /// Sparse rows that store one column in this many are multiplied faster as dense ones.
 const AS_GOOD_AS_DENSE: f64 = 6.0;
+/// Slabs are faster up to this many columns, and for a Hessian up to this many live ones, whose sums stay in cache.
+const SLAB_COLUMNS: (usize, usize) = (48, 140);
 
 /// How much of a problem's Hessian is formed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,6 +36,8 @@ pub struct Extent {
     /// Whether a step needs no conjugate gradients.
     pub is_whole: bool,
     pub dense: bool,
+    /// About how many columns aren't zero throughout a block of rows.
+    pub live: usize,
 }
 
 impl Extent {
@@ -46,6 +51,7 @@ impl Extent {
         let softmax = matches!(part.objective.loss, Loss::Softmax);
         let coupled = softmax && block == columns && part.models.len() * (columns + 1) <= MOST_COUPLED;
         let filled = block == columns && statistics.row_length() * AS_GOOD_AS_DENSE >= columns as f64;
+        let chance_of_value = |column| 1.0 - (1.0 - statistics.presence(column)).powi(BLOCK_ROWS as i32);
         Self {
             columns,
             block,
@@ -53,7 +59,19 @@ impl Extent {
             coupled,
             is_whole: block == columns && softmax == coupled,
             dense: statistics.is_dense() || filled || coupled,
+            live: if statistics.is_dense() {
+                statistics.span().columns().map(chance_of_value).sum::<f64>() as usize
+            } else {
+                columns
+            },
         }
+    }
+
+    /// Whether dense rows had best come in slabs for a pass that forms so many Hessians.
+    pub fn suits_slabs(self, hessians: usize) -> bool {
+        let (narrow, most_live) = SLAB_COLUMNS;
+        let fits = hessians * self.live.max(self.columns / 2).pow(2) <= most_live * most_live;
+        !self.coupled && if hessians == 0 { self.columns <= narrow } else { fits }
     }
 
     /// The length of one model's variables: its weights, then its intercept, padded to whole vectors.

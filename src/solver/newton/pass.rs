@@ -12,9 +12,6 @@ use crate::data::{Batch, Block, Centres, Centring, Matrix, Pass, Portion, Query,
 use crate::error::Result;
 use crate::kernel::{Buffer, in_parallel, state, zeroed};
 
-/// Rows come in slabs up to this many columns, or while the Hessians have no more entries than stay in cache.
-const NARROW: f64 = 48.0;
-const MOST_SLAB_ENTRIES: f64 = 130.0 * 130.0;
 /// Products in a Gram matrix go about this many times as fast as those of a row with the weights.
 const GRAM_SPEEDUP: usize = 8;
 
@@ -99,13 +96,8 @@ impl Query for NewtonPass {
             .filter(|_| !as_given)
             .for_each(|(&column, place)| places[column as usize] = place);
 
-        let entries: usize = sums.iter().map(|sums| sums.blocks.len()).sum();
-        let is_narrow = if entries == 0 {
-            extent.columns <= NARROW as usize
-        } else {
-            entries <= MOST_SLAB_ENTRIES as usize
-        };
-        let in_slabs = as_given && !extent.coupled && is_narrow;
+        let expanding = self.requests.iter().filter(|request| request.formula.ask == Ask::Expand);
+        let in_slabs = as_given && extent.suits_slabs(expanding.map(|request| request.models.len()).sum());
 
         let mut workers = Vec::new();
         for (request, sums) in self.requests.iter().zip(sums) {
