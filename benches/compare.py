@@ -10,7 +10,7 @@ import sys
 import warnings
 
 import schuss
-from suites import calls, data_sets, drift, epochs, models, streams
+from suites import calls, data_sets, drift, epochs, exact, models, streams, threads
 from suites.measure import chart, print_table
 from threadpoolctl import threadpool_limits
 
@@ -19,16 +19,18 @@ SUITES = {
     "options": epochs.options,
     "inputs": epochs.inputs,
     "bandwidth": epochs.bandwidth,
-    "threads": epochs.threads,
+    "threads": threads.two_threads,
     "scaling": epochs.scaling,
     "memory": epochs.memory,
     "default": data_sets.generated,
     "real": data_sets.real,
+    "sparse": data_sets.sparse,
     "calls": calls.one_row,
     "batches": calls.batches,
     "drift": drift.progressive,
     "predict": calls.many_rows,
     "models": models.models,
+    "exact": exact.exact_peers,
     "files": streams.files,
     "dask": streams.cluster,
 }
@@ -45,6 +47,7 @@ def main():
     parser.add_argument(
         "--data", help="a folder with a real_data.py whose load(name) gives X, y, X_test, y_test"
     )
+    parser.add_argument("--texts", help="a CSV file with the columns text and label, of two classes")
     parser.add_argument("--chart", help="where to draw the epochs suite")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -56,7 +59,7 @@ def main():
     for name in arguments.suites or SUITES:
         print(f"\n## {name} ({arguments.simd})\n\n{SUITES[name].__doc__}\n")
         with threadpool_limits(1):
-            rows = print_table(SUITES[name]())
+            rows = print_table(SUITES[name](arguments.texts) if name == "sparse" else SUITES[name]())
         if name == "epochs" and arguments.chart:
             chart(rows, arguments.chart)
 

@@ -4,6 +4,7 @@ import numpy as np
 import schuss
 import scipy.sparse as sp
 from sklearn import datasets, linear_model, metrics, svm
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
@@ -40,29 +41,31 @@ def generated():
         )
 
 
-def peers(task, rows):
+def peers(task, rows, loss="hinge"):
     """Return the peers on the default objective, as near as each can state it."""
     import snapml
 
+    strength = rows * 1e-4
+    snap = {"regularizer": strength, "fit_intercept": True, "n_jobs": 1}
     if task == "regression":
-        liblinear = svm.LinearSVR(C=0.5 / (rows * 1e-4), loss="squared_epsilon_insensitive")
         return {
             "SGD": linear_model.SGDRegressor(random_state=0),
-            "LIBLINEAR": liblinear,
-            "Snap ML": snapml.LinearRegression(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1),
+            "LIBLINEAR": svm.LinearSVR(C=0.5 / strength, loss="squared_epsilon_insensitive"),
+            "Snap ML": snapml.LinearRegression(**snap),
         }
     if task == "anomalies":
         return {"SGD": linear_model.SGDOneClassSVM(0.05, random_state=0)}
-    found = {
-        "SGD": linear_model.SGDClassifier(random_state=0),
-        "LIBLINEAR": svm.LinearSVC(C=1 / (rows * 1e-4)),
-        "Snap ML": snapml.SupportVectorMachine(regularizer=rows * 1e-4, fit_intercept=True, n_jobs=1),
-    }
-    return (
-        {name: OneVsRestClassifier(model) for name, model in found.items() if name != "Snap ML"}
-        if task == "labels"
-        else found
-    )
+    found = {"SGD": linear_model.SGDClassifier(loss, random_state=0)}
+    if loss == "hinge":
+        found |= {"LIBLINEAR": svm.LinearSVC(C=1 / strength), "Snap ML": snapml.SupportVectorMachine(**snap)}
+    else:
+        for name, dual in {"LIBLINEAR": False, "LIBLINEAR dual": True}.items():
+            liblinear = linear_model.LogisticRegression(C=1 / strength, solver="liblinear", dual=dual)
+            found[name] = OneVsRestClassifier(liblinear) if task == "classes" else liblinear
+        found["Snap ML"] = snapml.LogisticRegression(**snap)
+    if task == "labels":
+        return {name: OneVsRestClassifier(model) for name, model in found.items() if name != "Snap ML"}
+    return found
 
 
 def quality(task, model, X, y):
@@ -72,15 +75,29 @@ def quality(task, model, X, y):
     return score.get(task, metrics.accuracy_score)(y, model.predict(X))
 
 
+def contest(name, task, data, loss="hinge"):
+    X, y, X_test, y_test = data
+    ours = {"regression": schuss.SGDRegressor(), "anomalies": schuss.SGDOneClassSVM(0.05)}.get(
+        task, schuss.SGDClassifier(loss)
+    )
+    models = {"schuss": ours.set_params(random_state=0), **peers(task, X.shape[0], loss)}
+    if task == "regression":
+        models["Ridge"] = linear_model.Ridge(X.shape[0] * 1e-4)
+    times = {key: seconds(model.fit, X, y, budget=1) for key, model in models.items()}
+    note = "; ".join(
+        f"{key} {quality(task, model, X_test, y_test):.3g} in {duration(times[key])}"
+        for key, model in models.items()
+    )
+    fastest = min(time for key, time in times.items() if key not in ("schuss", "Ridge"))
+    return Row(name, fastest, times["schuss"], note)
+
+
 def real():
-    """Default `fit` on --data, beside the fastest of scikit-learn's SGD, LIBLINEAR and Snap ML."""
+    """Default `fit` on the dense sets of --data, beside scikit-learn's SGD, LIBLINEAR and Snap ML."""
     tasks = {
-        "news20": "classes",
         "fashion": "classes",
-        "amazon_access": "ranking",
         "california": "regression",
         "doctor_visits": "regression",
-        "reuters90": "labels",
         "yeast": "labels",
         "anom_http": "anomalies",
         "anom_mammography": "anomalies",
@@ -98,20 +115,26 @@ def real():
             X, X_test = (
                 np.ascontiguousarray(kernel.transform(scaler.transform(rows))) for rows in (X, X_test)
             )
-        ours = {"regression": schuss.SGDRegressor(), "anomalies": schuss.SGDOneClassSVM(0.05)}.get(
-            task, schuss.SGDClassifier()
-        )
-        models = {"schuss": ours.set_params(random_state=0), **peers(task, X.shape[0])}
-        if task == "regression":
-            models["Ridge"] = linear_model.Ridge(X.shape[0] * 1e-4)
-        times = {key: seconds(model.fit, X, y) for key, model in models.items()}
-        note = "; ".join(
-            f"{key} {quality(task, model, X_test, y_test):.3g} in {duration(times[key])}"
-            for key, model in models.items()
-        )
-        yield Row(
-            name,
-            min(time for key, time in times.items() if key not in ("schuss", "Ridge")),
-            times["schuss"],
-            note,
-        )
+        yield contest(name, task, (X, y, X_test, y_test))
+
+
+def word_pairs(path):
+    """Yield the counts and the tf-idf of the words and word pairs in 20,000 texts, with 5,000 to test on."""
+    import pandas as pd
+
+    table = pd.read_csv(path).sample(25_000, random_state=0)
+    y, y_test = np.split(table["label"].to_numpy(), [20_000])
+    for name, kind in {"counts": CountVectorizer, "tf-idf": TfidfVectorizer}.items():
+        words = kind(ngram_range=(1, 2), min_df=2, dtype=np.float64)
+        X = words.fit_transform(table["text"][:20_000]).sorted_indices()
+        yield name, (X, y, words.transform(table["text"][20_000:]), y_test)
+
+
+def sparse(texts=None):
+    """Default `fit` on the sparse sets of --data and on --texts, beside the same peers."""
+    tasks = {"news20": "classes", "reuters90": "labels", "amazon_access": "ranking"}
+    cases = [(name, task, data) for name, task in tasks.items() if (data := real_set(name))]
+    cases += [(f"word pairs, {name}", "ranking", data) for name, data in (word_pairs(texts) if texts else [])]
+    for name, task, data in cases:
+        for loss in ("hinge", "log_loss"):
+            yield contest(f"{name}, {loss}", task, data, loss)

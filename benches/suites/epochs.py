@@ -108,23 +108,6 @@ def bandwidth():
         yield Row(str(shape), 5 * seconds(X.dot, X[0]), seconds(five_epochs(shape)[1].fit, X, y))
 
 
-def threads():
-    """`n_jobs=2` beside our own single thread."""
-    for shape in [
-        Shape(100_000, 54, 10),
-        Shape(30_000, 784, 10),
-        Shape(10_000, 300, 100),
-        Shape(50_000, 47_236, 16, 63),
-        Shape(15_000, 130_000, 20, 129),
-        Shape(300, 10, 10),
-    ]:
-        yield race(
-            str(shape),
-            [five_epochs(shape, loss="log_loss", n_jobs=n_jobs)[1] for n_jobs in (1, 2)],
-            *shape.data(),
-        )
-
-
 def scaling():
     """Ten times the work, beside ten runs of the small problem: below 1× it grows faster than the work."""
     small = Shape(100_000, 50, 8)

@@ -1,4 +1,4 @@
-"""Cross-validation, softmax, labels, log links, and the exact solvers."""
+"""Cross-validation, softmax, labels, quantiles, SAG and SAGA."""
 
 import numpy as np
 import schuss
@@ -18,7 +18,7 @@ def models():
     """Each further model beside scikit-learn's nearest estimator. The note has our result first."""
     yield from searches()
     yield from softmax()
-    yield from regressions()
+    yield from quantile()
     yield from exact_solvers()
 
 
@@ -82,18 +82,9 @@ def softmax():
     )
 
 
-def regressions():
+def quantile():
     X, signal = Shape(20_000, 16, 0).data()
     X, y = (real_set("doctor_visits") or (X, np.random.default_rng(0).poisson(np.exp(signal / 2))))[:2]
-    for loss, power, targets in [("poisson", 1, y), ("tweedie", 1.5, y), ("gamma", 2, y + 1)]:
-
-        def deviance(model, y=targets, power=power):
-            return f"{metrics.mean_tweedie_deviance(y, model.predict(X), power=power):.4f}"
-
-        exact = linear_model.TweedieRegressor(power=power, alpha=1e-4, solver="newton-cholesky")
-        yield contest(
-            f"{loss}: deviance", exact, schuss.SGDRegressor(loss, random_state=0), (X, targets), deviance
-        )
     X, y = X[:4000], y[:4000]
     pair = (
         linear_model.QuantileRegressor(quantile=0.8, alpha=0),
@@ -105,11 +96,6 @@ def regressions():
         (X, y),
         lambda model: f"{metrics.mean_pinball_loss(y, model.predict(X), alpha=0.8):.4f}",
     )
-    pair = (
-        linear_model.ElasticNet(0.01, positive=True),
-        schuss.SGDRegressor(alpha=0.01, penalty="elasticnet", l1_ratio=0.5, positive=True, random_state=0),
-    )
-    yield contest("positive: R²", *pair, (X, y), lambda model: f"{model.score(X, y):.4f}")
 
 
 def epochs_to_gap(model, X, y, objective, best):
