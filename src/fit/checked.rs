@@ -7,6 +7,7 @@ use super::forecast::Forecast;
 use super::log::{Ending, Log};
 use super::measure::{Losses, all_losses};
 use super::plan::Plan;
+use super::rehearsal::rehearse;
 use super::{AllRows, Current, Method, Warning, boundary};
 use crate::data::{Generator, Pass};
 use crate::error::Result;
@@ -57,7 +58,13 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
 
         let (mut result, ending) = if self.plan.epochs == 0 {
             self.log.record.method = Method::Newton;
-            self.newton(Beginning { weights: start, ..Beginning::default() }, None)?
+            let sample = self.plan.rehearsal.filter(|_| start.is_none());
+            let rehearsed = sample
+                .map(|sample| {
+                    self.log.uncounted(|pass| rehearse(problem, setup.shape, sample, self.rows, pass))
+                })
+                .transpose()?;
+            self.newton(Beginning { weights: start.or(rehearsed.as_ref()), ..Beginning::default() }, None)?
         } else {
             match self.stochastic(start, generator)? {
                 (result, Some(ending)) => (result, ending),

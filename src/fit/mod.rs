@@ -10,6 +10,7 @@ mod log;
 mod measure;
 mod plan;
 mod record;
+mod rehearsal;
 mod rows;
 mod shards;
 mod stream;
