@@ -135,3 +135,48 @@ impl Crew {
         work(&mut |rows| self.note(rows));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_and_every_row_is_reported_once() {
+        for threads in [1, 2, 5] {
+            let (mut tasks, mut reported) = ([0; 7], 0);
+            let progress = &mut |rows| {
+                reported += rows;
+                Ok(())
+            };
+            let run = |task: &mut usize, pass: &mut Pass| {
+                *task += 1;
+                (0..100).try_for_each(|_| (pass.progress)(3))
+            };
+            Pass { threads, progress }
+                .repeated(7, |pass| pass.share_out(&mut tasks, usize::MAX, run))
+                .unwrap();
+            assert_eq!((tasks, reported), ([1; 7], 300));
+        }
+    }
+
+    #[test]
+    fn the_error_is_that_of_the_first_task_that_fails() {
+        for threads in [1, 2, 5] {
+            let run = |&mut task: &mut usize, _: &mut Pass| match task {
+                ..20 => Ok(()),
+                _ => Err(Error::Data(task.to_string())),
+            };
+            let mut pass = Pass { threads, progress: &mut |_| Ok(()) };
+            let error = pass.share_out(&mut Vec::from_iter(0..40), usize::MAX, run).unwrap_err();
+            assert_eq!(error.to_string(), "20");
+        }
+    }
+
+    #[test]
+    fn an_interruption_ends_tasks_that_would_never_end() {
+        let run =
+            |_: &mut (), pass: &mut Pass| std::iter::repeat(1).try_for_each(|rows| (pass.progress)(rows));
+        let mut pass = Pass { threads: 3, progress: &mut |_| Err(Error::Interrupted) };
+        assert!(matches!(pass.share_out(&mut [(); 3], usize::MAX, run), Err(Error::Interrupted)));
+    }
+}

@@ -243,3 +243,48 @@ def test_steps_alone_find_each_quantile_of_sorted_weighted_rows(quantile, dtype)
             for each in (predictions, exact.predict(X))
         )
         assert ours <= 1.005 * best
+
+
+@pytest.mark.parametrize("columns", [1, 7, 8, 9, 17, 48, 49, 140, 141])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8])
+def test_least_squares_is_exact_at_any_width(columns, dtype):
+    X, y = problem(1003, columns, 0, density=0.05)
+    X = abs(10 * X).astype(dtype)
+    exact = linear_model.Ridge(0.01 * len(y)).fit(X.astype(float), y)
+    model = SGDRegressor(alpha=0.01).fit(X, y)
+    assert objective(model, X, y) == pytest.approx(objective(model, X, y, at=(exact.coef_, exact.intercept_)))
+    assert model.n_iter_ == 2
+
+
+def test_a_sample_that_misleads_only_costs_passes():
+    X, y = problem(16_000, 4, noise=0.1)
+    y[::8] = 1 - y[::8]
+    model = SGDClassifier("log_loss", alpha=1e-4).fit(X, y)
+    assert objective(model, X, y) == pytest.approx(optimum(model, X, y), rel=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss", "squared_error"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_sparse_rows_that_repeat_do_not_overshoot(loss, shuffle):
+    X, y = problem(150, 60, 2 * (loss in CLASS_LOSSES), density=0.1)
+    X, y = sp.csr_array(np.repeat(X, 8, axis=0)), np.repeat(y, 8)
+    kind = SGDClassifier if loss in CLASS_LOSSES else SGDRegressor
+    model = kind(loss, alpha=0.01, learning_rate="scale_free", shuffle=shuffle, random_state=0).fit(X, y)
+    assert objective(model, X, y) <= optimum(model, X, y) * (1 + model.gap_[0] + 1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-14, 1e14])
+def test_steps_on_sparse_rows_follow_the_units_of_y(unit):
+    X, y = problem(2000, 100, 0, density=0.05)
+    model = SGDRegressor(alpha=0.01, learning_rate="scale_free", random_state=0)
+    expected = model.fit(sp.csr_array(X), y).coef_
+    np.testing.assert_allclose(model.fit(sp.csr_array(X), y * unit).coef_ / unit, expected, atol=1e-6)
+
+
+def test_a_tiny_column_among_flags_is_not_held_to_their_rate():
+    rng = np.random.default_rng(0)
+    flags, signal = rng.random((40_000, 200)) < 0.03, rng.normal(size=40_000) * (rng.random(40_000) < 0.1)
+    X, y = sp.csr_array(np.c_[flags, 1e-6 * signal]), 3 * signal + rng.logistic(size=40_000) > 0
+    model = SGDClassifier("log_loss", learning_rate="scale_free", random_state=0).fit(X, y)
+    assert model.coef_[0, -1] * 1e-6 == pytest.approx(3, rel=0.15)
+    assert model.n_iter_ < 30

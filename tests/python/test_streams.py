@@ -416,6 +416,16 @@ def test_more_rows_cost_nothing_where_weights_are_held_at_zero_or_not_at_all(par
         assert model.partial_fit(X[rows], y[rows]).score(X[4000:], y[4000:]) > before - 0.01
 
 
+@pytest.mark.parametrize("params", [{"positive": True}, {"penalty": "l1", "alpha": 1e-3}])
+def test_a_weight_that_touches_zero_keeps_its_mean(params):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 300))
+    y = X @ np.full(300, 0.03) + rng.normal(size=8000)
+    model = SGDRegressor(random_state=0, **params).fit(X[:6000], y[:6000])
+    before = model.coef_.mean()
+    assert model.partial_fit(X[6000:], y[6000:]).coef_.mean() == pytest.approx(before, rel=0.1)
+
+
 @forms
 @pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
 def test_weights_that_are_wrong_give_way(form, loss):

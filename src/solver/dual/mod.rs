@@ -137,8 +137,7 @@ impl Solver for DualAscent<'_> {
         for bank in &mut self.models.banks {
             bank.step.needs = needs[bank.models()].to_vec();
             let rests = bank.step.needs.iter().all(|&(need, _)| need == Need::Rest);
-            bank.step.unsettled =
-                sweeps::bits(|lane| bank.step.needs[lane].0 != Need::Rest, bank.step.needs.len());
+            bank.step.focus_on(|_, _| true);
             bank.panels.iter_mut().for_each(|panel| panel.live[..panel.grid.models].fill(f64::from(!rests)));
         }
     }

@@ -21,14 +21,16 @@ const LAGGING: f64 = 30.0;
 const LOOSENING_AND_TIGHTENING: (f64, f64) = (0.7, 1.05);
 /// Candidates are found for this many times the present `ρ`.
 const HEADROOM: f64 = 32.0;
-/// Sparse rows have one rate for all columns while a rate for each would multiply their reach by no less and no more.
+/// Sparse columns share one rate while a rate for each would change the rows' reach by a factor within these.
 const AS_GOOD_AS_SHARED: (f64, f64) = (0.6, 1.1);
 
-/// The columns that need a spring at some `ρ` up to the `stiffest`, or to share a rate. In text they are few, and the rest need no more visits.
+/// The columns that need a spring at some `ρ` up to the `stiffest`, or to share a rate. In text they are few,
+/// and the others needn't be visited again.
 #[derive(Default)]
 pub struct Candidates {
     stiffest: f64,
     columns: Vec<u32>,
+    /// The others' parts of the mean reach and of the leverage.
     other_reach: f64,
     other_leverage: f64,
 }

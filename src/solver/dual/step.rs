@@ -11,7 +11,8 @@ use crate::solver::step::{Iterate, Models, Move, Outcome, Panel, Scratch, Step, 
 /// A slope that changes by less has only been rounded.
 const LEAST_MOVE: f64 = 1e-9;
 
-/// How far a row's `pull` is from the one that its `slope` calls for; zero if that is only rounding.
+/// Under a kink, where slopes have no units: how far a row's `pull` is from the one that its `slope` calls for;
+/// zero if that is only rounding.
 #[inline(always)]
 pub fn lack<R: Real>(weight: R, slope: R, pull: R) -> R {
     let missing = weight.mul_add(slope, pull).abs();

@@ -23,8 +23,11 @@ const RUN_VALUES: f64 = 1024.0;
 /// How a bank goes through rows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Walk {
+    /// By the loop that all solvers share.
     OneByOne,
+    /// See [`screen`].
     Screened,
+    /// See [`together`].
     Together,
 }
 
@@ -41,6 +44,13 @@ impl DualStep<'_> {
     /// Whether the banks do best to share each visit to a row: it then costs more than their weights do.
     pub fn shares_visits(&self) -> bool {
         self.problem.statistics.is_dense() && self.walk() == Walk::OneByOne
+    }
+
+    /// Lets only those models make rows active that have work left and still `lag`, given their lane and wanted gap.
+    pub fn focus_on(&mut self, lag: impl Fn(usize, f64) -> bool) {
+        let lanes = self.needs.iter().take(LANES).enumerate();
+        let bit = |(lane, &(need, wanted))| u8::from(need != Need::Rest && lag(lane, wanted)) << lane;
+        self.unsettled = lanes.map(bit).sum();
     }
 
     /// The rows that may stay together in a shuffle.
@@ -91,14 +101,9 @@ impl Bank<DualStep<'_>> {
         let mut quietly = Pass { threads: pass.threads, progress: &mut |_| (pass.progress)(0) };
         let (mut budget, mut last) = (rows.len(), seen.clone());
         for sweep in 0..MOST_EXTRA_SWEEPS {
-            self.step.unsettled = bits(
-                |lane| {
-                    let (need, wanted) = self.step.needs[lane];
-                    need != Need::Rest
-                        && last[lane] > f64::max(SETTLED_SLACK * seen[lane], SHARE_OF_WANTED * wanted)
-                },
-                seen.len(),
-            );
+            self.step.focus_on(|lane, wanted| {
+                last[lane] > f64::max(SETTLED_SLACK * seen[lane], SHARE_OF_WANTED * wanted)
+            });
             if self.step.unsettled == 0 || list.is_empty() || list.len() > budget.min(rows.len() / 2) {
                 break;
             }
@@ -111,19 +116,10 @@ impl Bank<DualStep<'_>> {
             if sweep == 0 || self.step.walk() != Walk::Screened {
                 list = active;
             }
-            last = self
-                .take_slacks()
-                .into_iter()
-                .zip(&seen)
-                .map(|(slack, seen)| slack.max(SETTLED_SLACK * seen))
-                .collect();
+            last = self.take_slacks();
+            last.iter_mut().zip(&seen).for_each(|(last, seen)| *last = last.max(SETTLED_SLACK * seen));
         }
         (self.panels[0].losses, self.step.slacks) = (losses, Some([seen, last]));
         Ok(())
     }
-}
-
-/// A bit for each of so many `lanes` that `has` one.
-pub fn bits(has: impl Fn(usize) -> bool, lanes: usize) -> u8 {
-    (0..lanes.min(LANES)).map(|lane| u8::from(has(lane)) << lane).sum()
 }

@@ -19,7 +19,6 @@ use crate::solver::step::Panel;
 
 /// The share of `own` that `cross` may be. At a half nothing would be gained.
 const MOST_CROSS: f64 = 0.35;
-
 /// A row with less than this share of its group's slack isn't worth adding.
 const LEAST_SLACK: f64 = 0.005;
 
@@ -66,7 +65,8 @@ impl Sweep<'_, '_> {
         let (score, counts) = (zero.load(&scores), weight.differs(0.0));
         let at = loss.evaluate(y, score);
         self.panel.losses[0] += (weight * at.value).when(counts, 0.0).sum();
-        let mut moving = lack(weight, at.derivative, previous).nonzero();
+        let mut moving =
+            if loss.is_smooth() { weight } else { lack(weight, at.derivative, previous) }.nonzero();
         if moving == 0 {
             return;
         }
