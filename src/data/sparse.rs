@@ -7,9 +7,8 @@ use super::{Block, Centres, Element, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
-/// The most entries of a row that are fetched ahead, and of one that follows its neighbour. The processor sees the
-/// rest coming.
-const FETCHED_ENTRIES: (usize, usize) = (160, 16);
+/// The most entries of a row that are fetched ahead. The processor sees the rest coming.
+const FETCHED_ENTRIES: usize = 128;
 
 /// Which columns each row stores. Offsets and indices are known to be in range.
 #[derive(Clone)]
@@ -60,19 +59,12 @@ impl<'a> Pattern<'a> {
         }
         let mut pattern =
             Self { indptr, indices, base, has_duplicates: false, has_zeros: false, magnitude: 0.0 };
-        // Indices may fall from the end of one row to the start of the next, but nowhere else in sorted rows.
-        let mut falls_between_rows = 0;
-        for row in 0..pattern.rows() {
-            let (start, end) = (indptr.get(row), indptr.get(row + 1));
-            if end < start || end - base > values {
-                let (start, end) = (indptr.signed(row), indptr.signed(row + 1));
-                return malformed(format!(
-                    "indptr goes from {start} to {end} at row {row}, with {values} values"
-                ));
-            }
-            let (start, end) = (start - base, end - base);
-            falls_between_rows +=
-                usize::from(0 < start && start < end && indices.get(start) <= indices.get(start - 1));
+        let is_astray = |(start, end): (usize, usize)| end < start || end - base > values;
+        if let Some(row) = with_slice!(Indices: indptr, all => extents(all).position(is_astray)) {
+            let (start, end) = (indptr.signed(row), indptr.signed(row + 1));
+            return malformed(format!(
+                "indptr goes from {start} to {end} at row {row}, with {values} values"
+            ));
         }
         let stored = pattern.stored();
         let (largest, falls) =
@@ -82,6 +74,11 @@ impl<'a> Pattern<'a> {
         {
             return malformed(format!("it has column index {}, but {width} columns", indices.signed(entry)));
         }
+        // Indices may fall from the end of one row to the start of the next, but nowhere else in sorted rows.
+        let falls_between_rows: usize = with_slice!(Indices: indptr, indptr => with_slice!(Indices: indices, all => {
+            let later_rows = extents(indptr).filter(|&(start, end)| base < start && start < end);
+            later_rows.map(|(start, _)| usize::from(all[start - base] <= all[start - base - 1])).sum()
+        }));
         pattern.has_duplicates = falls > falls_between_rows && pattern.find_duplicates(width)?;
         (pattern.magnitude, pattern.has_zeros) =
             vectorized!(simd => with_slice!(Values: all, all => inspect(simd, &all[..stored])));
@@ -135,7 +132,7 @@ impl<'a> Pattern<'a> {
         block: &mut Block<'b>,
     ) -> Result<()> {
         let count = block.len();
-        let (mut stored, mut last_end) = (0, 0);
+        let mut stored = 0;
         block.ahead.arrays = [
             with_slice!(Values: values, values => bytes(values)),
             with_slice!(Indices: self.indices, indices => bytes(indices)),
@@ -150,8 +147,7 @@ impl<'a> Pattern<'a> {
             // A row's offsets are fetched two blocks ahead, so that its entries can be fetched one block ahead.
             prefetch(indptr, rows.get(position + 2 * count).unwrap_or(0));
             let (first, length) = rows.get(position + count).map_or((source, 0), extent);
-            let follows = first == std::mem::replace(&mut last_end, first + length);
-            block.ahead.rows[position] = (first, length.min(if follows { FETCHED_ENTRIES.1 } else { FETCHED_ENTRIES.0 }));
+            block.ahead.rows[position] = (first, length.min(FETCHED_ENTRIES));
         });
         (block.borrowed_values, block.borrowed_indices) = (None, None);
         if self.has_duplicates || self.has_zeros || !centres.columns.is_empty() {
@@ -232,6 +228,11 @@ impl<'a> Pattern<'a> {
         }
         Ok(())
     }
+}
+
+/// Where each row starts and ends.
+fn extents<I: Copy + Into<u64>>(indptr: &[I]) -> impl Iterator<Item = (usize, usize)> {
+    indptr.windows(2).map(|pair| (pair[0].into() as usize, pair[1].into() as usize))
 }
 
 fn bytes<T: bytemuck::Pod>(array: &[T]) -> (&[u8], usize) {

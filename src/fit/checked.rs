@@ -58,12 +58,10 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
 
         let (mut result, ending) = if self.plan.epochs == 0 {
             self.log.record.method = Method::Newton;
-            let sample = self.plan.rehearsal.filter(|_| start.is_none());
-            let rehearsed = sample
-                .map(|sample| {
-                    self.log.uncounted(|pass| rehearse(problem, setup.shape, sample, self.rows, pass))
-                })
-                .transpose()?;
+            let rehearsed = match start {
+                Some(_) => None,
+                None => self.log.uncounted(|pass| rehearse(problem, setup.shape, self.rows, pass))?,
+            };
             self.newton(Beginning { weights: start.or(rehearsed.as_ref()), ..Beginning::default() }, None)?
         } else {
             match self.stochastic(start, generator)? {
@@ -117,7 +115,7 @@ impl<'a, 'b, 'c> Checked<'a, 'b, 'c> {
         let (mut forecast, mut has_bound) = (Forecast::new(problem, &self.plan), false);
         let mut bounds = vec![Standing::UNKNOWN; problem.parts.len()];
         loop {
-            solver.steer(&forecast.needs());
+            solver.steer(&forecast.aims());
             let (report, mut ending) = self.epoch(&mut *solver, generator)?;
             let of_part = |part: &Part| report.models[part.models.clone()].iter().copied().sum();
             let progress: Vec<Progress> = problem.parts.iter().map(of_part).collect();

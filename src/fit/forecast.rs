@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use crate::problem::{Goal, Problem, Standing};
-use crate::solver::{Need, Progress};
+use crate::solver::{Aim, Need, Progress};
 
 /// How far above its trend a gap may be after one epoch.
 const BURST: f64 = 10.0;
@@ -58,10 +58,12 @@ impl<'a> Forecast<'a> {
         self.parts.iter().all(|outlook| outlook.expected.max(outlook.known) <= fall)
     }
 
-    pub fn needs(&self) -> Vec<(Need, f64)> {
+    pub fn aims(&self) -> Vec<Aim> {
         let parts = self.problem.parts.iter().zip(&self.parts);
         parts
-            .flat_map(|(part, outlook)| part.models.clone().map(|_| (outlook.need, outlook.wanted)))
+            .flat_map(|(part, outlook)| {
+                part.models.clone().map(|_| Aim { need: outlook.need, wanted: outlook.wanted })
+            })
             .collect()
     }
 

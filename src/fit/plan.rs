@@ -20,10 +20,6 @@ const LEAST_EPOCHS: [f64; 3] = [8.0, 8.0, 16.0];
 const EPOCHS_TO_SETTLE: f64 = 30.0;
 const PRODUCTS_PER_ITERATION: f64 = 20.0;
 
-/// A sample has one in so many rows, and no more than one in so many; and at least this many for each column.
-const SAMPLE_SHARES: (usize, usize) = (8, 3);
-const SAMPLE_ROWS_PER_COLUMN: usize = 40;
-
 /// Rough nanoseconds: for a row, a dense entry, a sparse one, a product in a dense matrix, and in a sparse one.
 const ROW: f64 = 20.0;
 const DENSE_ENTRY: f64 = 0.25;
@@ -46,8 +42,6 @@ pub struct Plan {
     /// The most weights that a model may have if Newton's method is to be quick: conjugate gradients make slow
     /// work of kinks, and under L1 only a working set avoids them.
     pub most_weights: usize,
-    /// The rows of a sample on which Newton's method first gets near the optimum, where that saves passes.
-    pub rehearsal: Option<usize>,
 }
 
 impl Plan {
@@ -89,13 +83,8 @@ impl Plan {
             () if newton_is_best => 0,
             () => (worth as usize).min(params.max_iter / 4).max(1),
         };
-        let rows = problem.rows() as usize;
-        let sample = (rows / SAMPLE_SHARES.0).max(SAMPLE_ROWS_PER_COLUMN * extent.order());
-        // Least squares takes one step from anywhere, and rounded losses need their pulls too.
-        let gains_from_start = kind == 1 && !objective.loss.is_rounded() && extent.is_whole && !sharded;
         Self {
             goal,
-            rehearsal: (gains_from_start && sample <= rows / SAMPLE_SHARES.1).then_some(sample),
             epochs,
             may_finish: sharded || newton_may_run,
             finishes_early_stop: newton_may_run && newton_is_best,

@@ -96,3 +96,10 @@ pub fn scatter<V: Real>(factor: V, span: Span, values: &[f64], plane: &mut [f64]
         factor.mul_add(value, factor.nth(plane, column as usize)).set_nth(plane, column as usize);
     }
 }
+
+/// The positions of the set `bits`.
+#[inline(always)]
+pub fn each_bit(bits: impl Into<u32>) -> impl Iterator<Item = usize> {
+    let rests = std::iter::successors(Some(bits.into()), |rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
+}

@@ -15,6 +15,7 @@ mod threads;
 
 pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use interleaved::Interleaved;
+pub(crate) use loops::each_bit;
 pub(crate) use operations::{Cursor, Kernel, TILE, fold, update, with_kernel};
 pub(crate) use real::{Real, load, splat, transpose};
 pub(crate) use shape::{Grid, Layout, Shape};

@@ -151,6 +151,7 @@ fn best_intercept(loss: &Loss, targets: &Distribution) -> f64 {
 }
 
 /// Linear models that share an objective: one, or all those of softmax.
+#[derive(Clone)]
 pub struct Part {
     pub models: Range<usize>,
     pub objective: Objective,

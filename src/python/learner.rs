@@ -129,7 +129,9 @@ impl PyLearner {
             let in_pieces = |output: &mut [T]| {
                 let model = learner.model();
                 model.in_pieces((shape[0], x.stored()), threads, output, |rows, output| {
-                    let piece = x.piece(rows).ok_or_else(|| Error::Structure(String::new()))?;
+                    let piece = x
+                        .piece(rows)
+                        .ok_or_else(|| Error::Structure("its arrays are too short".to_owned()))?;
                     model.predict_into(&piece.check()?, None, what, output, &convert)
                 })
             };

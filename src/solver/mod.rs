@@ -35,8 +35,8 @@ use crate::problem::{Problem, Scales};
 pub trait Solver {
     fn epoch(&mut self, rows: &mut Epoch) -> Result<Report>;
 
-    /// Says what each model needs of the next epoch, and the gap that it may stop at.
-    fn steer(&mut self, _needs: &[(Need, f64)]) {}
+    /// Gives each model its aim for the next epoch.
+    fn steer(&mut self, _aims: &[Aim]) {}
 
     /// Writes the weights that it would return now: all, or the intercepts and those of `only` these columns.
     fn export(&self, only: Option<Span>, target: &mut Weights);
@@ -46,6 +46,13 @@ pub trait Solver {
         self.export(None, &mut weights);
         Ok(weights)
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Aim {
+    pub need: Need,
+    /// The gap that it may stop at, as far as is known.
+    pub wanted: f64,
 }
 
 /// What a model of a checked fit needs.

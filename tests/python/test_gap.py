@@ -288,3 +288,17 @@ def test_a_tiny_column_among_flags_is_not_held_to_their_rate():
     model = SGDClassifier("log_loss", learning_rate="scale_free", random_state=0).fit(X, y)
     assert model.coef_[0, -1] * 1e-6 == pytest.approx(3, rel=0.15)
     assert model.n_iter_ < 30
+
+
+@pytest.mark.parametrize("params", [{"alpha": 1e-8}, {"alpha": 1e-8, "penalty": None}])
+def test_a_rare_level_that_a_sample_separates_comes_back(params):
+    rng = np.random.default_rng(7)
+    X = 1.0 * (rng.random((20_000, 16)) < np.geomspace(0.5, 3e-4, 16))
+    y = X @ rng.normal(size=16) + rng.logistic(size=len(X)) > 0
+    model = SGDClassifier("log_loss", **params).fit(X, y)
+    assert objective(model, X, y) == pytest.approx(optimum(model, X, y), rel=1e-6)
+
+
+def test_sparse_steps_on_a_rare_class_are_not_cut_for_nothing():
+    X = sp.random(1000, 3000, 0.003, "csr", random_state=0) / 100
+    assert SGDClassifier("log_loss", random_state=0).fit(X, np.arange(1000) < 3).n_iter_ <= 10

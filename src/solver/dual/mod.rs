@@ -23,9 +23,10 @@ mod sweeps;
 mod together;
 
 use step::DualStep;
+use sweeps::Slacks;
 
 use super::one_vs_all::{Bank, OneVsAll};
-use super::{Epoch, Need, Progress, Report, Solver};
+use super::{Aim, Epoch, Need, Progress, Report, Solver};
 use crate::data::{Chunk, Generator, Pass};
 use crate::error::Result;
 use crate::kernel::{Layout, Shape, Span};
@@ -68,9 +69,13 @@ impl<'a> DualAscent<'a> {
                 pass,
             )?;
         }
-        let goes_on = rows.len() as f64 == problem.rows() && !problem.parts[0].objective.loss.is_smooth();
-        let work =
-            rows.len() * self.models.work_per_row(&examples.data.x) * usize::from(goes_on || !shares_visits);
+        let has_all_rows = rows.len() == problem.rows() as usize;
+        let goes_on = has_all_rows && !problem.parts[0].objective.loss.is_smooth();
+        let work = if shares_visits && !goes_on {
+            0
+        } else {
+            rows.len() * self.models.work_per_row(&examples.data.x)
+        };
         let mut banks = self.models.apart(duals, examples.data.x.rows());
         pass.repeated(banks.len(), |pass| {
             pass.share_out(&mut banks, work, |(bank, duals), pass| {
@@ -119,9 +124,9 @@ impl Solver for DualAscent<'_> {
             models.copy_from_slice(
                 &bank.take_progress(problem.rows() as usize, problem.statistics.quickest_span()),
             );
-            let [seen, last] = bank.step.slacks.take().unwrap_or_else(|| {
+            let Slacks { seen, last } = bank.step.slacks.take().unwrap_or_else(|| {
                 let seen = bank.take_slacks();
-                [seen.clone(), seen]
+                Slacks { last: seen.clone(), seen }
             });
             // The first sweep saw slack that is gone, and the last missed the rows that were left out.
             for (now, (seen, last)) in models.iter_mut().zip(seen.iter().zip(last)) {
@@ -133,10 +138,10 @@ impl Solver for DualAscent<'_> {
         Ok(Report { models: self.progress.clone(), step_size })
     }
 
-    fn steer(&mut self, needs: &[(Need, f64)]) {
+    fn steer(&mut self, aims: &[Aim]) {
         for bank in &mut self.models.banks {
-            bank.step.needs = needs[bank.models()].to_vec();
-            let rests = bank.step.needs.iter().all(|&(need, _)| need == Need::Rest);
+            bank.step.aims = aims[bank.models()].to_vec();
+            let rests = bank.step.aims.iter().all(|aim| aim.need == Need::Rest);
             bank.step.focus_on(|_, _| true);
             bank.panels.iter_mut().for_each(|panel| panel.live[..panel.grid.models].fill(f64::from(!rests)));
         }

@@ -93,7 +93,7 @@ impl Bank<DualStep<'_>> {
                 + found.along_weights.abs() / rows;
             model.dual_residual = f64::min(found.by_ridge / (2.0 * rows), by_lasso) + shared;
             let likely = f64::min(found.by_rows / (2.0 * rows) + shared, model.dual_residual);
-            let residual = if step.needs[number - first].0 == Need::Bound {
+            let residual = if step.aims[number - first].need == Need::Bound {
                 likely.max(SHARE_OF_BOUND * model.dual_residual)
             } else {
                 likely
@@ -103,6 +103,7 @@ impl Bank<DualStep<'_>> {
             let say = (seen + residual) / size / size;
             (slacks, residuals) = (slacks + say * seen, residuals + say * residual);
             model.guess += likely;
+            // A shared rate holds back the columns of smaller units.
             step.may_share_rate &= step.metric.common_rate.is_none() || found.by_ridge / (2.0 * rows) <= seen;
         }
         let (least, most) = LEAST_AND_MOST_CHANGE;

@@ -8,7 +8,7 @@ use super::step::{DualStep, lack};
 use super::sweeps::Walk;
 use crate::data::{BLOCK_ROWS, Batch, ByRow, Examples, Rows};
 use crate::error::Result;
-use crate::kernel::{LANES, Real, prefetch, splat, vectorized};
+use crate::kernel::{LANES, Real, each_bit, prefetch, splat, vectorized};
 use crate::problem::Loss;
 use crate::solver::implicit::FLOOR;
 use crate::solver::newton::dot;
@@ -56,10 +56,10 @@ pub fn sweep(job: &mut Job<DualStep>, examples: Examples, mut rows: Rows, new: b
 
         let Verdict { moving, near, resting_loss } = screen.judge(&batch, model, intercept);
         panel.losses[0] += resting_loss;
-        panel.planes.active.extend(picked(ids, near & !moving));
+        panel.planes.active.extend(each_bit(near & !moving).map_while(|position| ids.get(position)));
         if moving != 0 {
             chosen.clear();
-            chosen.extend(picked(ids, moving));
+            chosen.extend(each_bit(moving).map(|position| ids[position]));
             let slack = panel.scalars.slack[0];
             job.sweep(&mut desk, examples, Rows::Listed(&chosen), centres)?;
             (screen.slack, of_centres) = (screen.slack + job.panels[0].scalars.slack[0] - slack, None);
@@ -67,15 +67,6 @@ pub fn sweep(job: &mut Job<DualStep>, examples: Examples, mut rows: Rows, new: b
         rows = rows.skip(ids.len());
     }
     Ok(())
-}
-
-/// The `ids` whose `bits` are set.
-pub fn picked(ids: &[u32], mut bits: u32) -> impl Iterator<Item = u32> {
-    std::iter::from_fn(move || {
-        let id = ids.get(bits.trailing_zeros() as usize)?;
-        bits &= bits - 1;
-        Some(*id)
-    })
 }
 
 struct Screen<'a> {

@@ -63,8 +63,10 @@ impl<'a> DualStep<'a> {
             candidates: Candidates::default(),
             leverage: 0.0,
             is_single,
-            may_share_rate: !statistics.is_dense() && objective.l2 > 0.0,
-            needs: Vec::new(),
+            may_share_rate: !statistics.is_dense()
+                && objective.l2 > 0.0
+                && statistics.span().columns().all(|column| problem.units[column] <= 1.0),
+            aims: Vec::new(),
             unsettled: u8::MAX,
             slacks: None,
         };
@@ -106,13 +108,13 @@ impl<'a> DualStep<'a> {
         let (problem, stiffest) = (self.problem, HEADROOM * self.stiffness);
         let mut found = Candidates { stiffest, ..Candidates::default() };
         for column in problem.statistics.span().columns() {
-            self.may_share_rate &= problem.units[column] <= 1.0;
             if self.spring(stiffest, column) == 0.0 && problem.units[column] >= 1.0 {
                 let (reach, leverage) = self.set_rate(column, 0.0);
                 (found.other_reach, found.other_leverage) =
                     (found.other_reach + reach, found.other_leverage + leverage);
             } else {
                 found.columns.push(column as u32);
+                // It may be one for the first time.
                 if self.tautness[column] == 0.0 {
                     self.tautness[column] = 1.0;
                 }

@@ -1,10 +1,11 @@
 //! The step on one row, and the state that it works on.
 
 use super::springs::Candidates;
+use super::sweeps::Slacks;
 use crate::error::Result;
 use crate::kernel::{Cursor, Kernel, Plane, Real, scalars, state};
 use crate::problem::{Loss, Part, Problem};
-use crate::solver::Need;
+use crate::solver::Aim;
 use crate::solver::implicit::Metric;
 use crate::solver::step::{Iterate, Models, Move, Outcome, Panel, Scratch, Step, Turn, Visit};
 
@@ -37,12 +38,12 @@ pub struct DualStep<'a> {
     pub is_single: bool,
     /// Whether all columns may have one rate, as they may on sparse rows until that has held some of them back.
     pub may_share_rate: bool,
-    /// What each model needs, and the gap that it may stop at.
-    pub needs: Vec<(Need, f64)>,
+    /// For each model.
+    pub aims: Vec<Aim>,
     /// A bit for each model of a panel that makes the rows which it moves active.
     pub unsettled: u8,
-    /// Each model's mean slack in the first sweep of this epoch, and in its last.
-    pub slacks: Option<[Vec<f64>; 2]>,
+    /// This epoch's, if it has had more than one sweep.
+    pub slacks: Option<Slacks>,
 }
 
 pub struct Planes {

@@ -7,8 +7,8 @@ use super::{screen, together};
 use crate::data::{Chunk, Generator, Pass, Rows, shuffle};
 use crate::error::Result;
 use crate::kernel::LANES;
-use crate::solver::Need;
 use crate::solver::one_vs_all::{Bank, Desk};
+use crate::solver::{Aim, Need};
 
 /// With a kink, most rows soon keep their pulls. The others are swept again, at most this often in an epoch.
 const MOST_EXTRA_SWEEPS: usize = 8;
@@ -16,9 +16,15 @@ const MOST_EXTRA_SWEEPS: usize = 8;
 const SETTLED_SLACK: f64 = 0.02;
 /// Or once it is this share of the gap that is wanted.
 const SHARE_OF_WANTED: f64 = 0.2;
-/// Neighbouring rows stay together in a shuffle, up to this many values or a cache line of their pulls. Longer runs
+/// Neighbouring rows are screened together, up to this many values or a cache line of their pulls. Longer runs
 /// would slow the steps down where the rows are sorted.
 const RUN_VALUES: f64 = 1024.0;
+
+/// Each model's mean slack in the first sweep of an epoch, and in its last.
+pub struct Slacks {
+    pub seen: Vec<f64>,
+    pub last: Vec<f64>,
+}
 
 /// How a bank goes through rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,15 +54,15 @@ impl DualStep<'_> {
 
     /// Lets only those models make rows active that have work left and still `lag`, given their lane and wanted gap.
     pub fn focus_on(&mut self, lag: impl Fn(usize, f64) -> bool) {
-        let lanes = self.needs.iter().take(LANES).enumerate();
-        let bit = |(lane, &(need, wanted))| u8::from(need != Need::Rest && lag(lane, wanted)) << lane;
+        let lanes = self.aims.iter().take(LANES).enumerate();
+        let bit = |(lane, &Aim { need, wanted })| u8::from(need != Need::Rest && lag(lane, wanted)) << lane;
         self.unsettled = lanes.map(bit).sum();
     }
 
     /// The rows that may stay together in a shuffle.
     pub fn neighbours(&self) -> usize {
         let rows = (RUN_VALUES / self.problem.statistics.row_length()) as usize;
-        if self.shares_visits() || self.metric.has_dead_zone { 1 } else { rows.clamp(1, LANES) }
+        if self.walk() == Walk::Screened { rows.clamp(1, LANES) } else { 1 }
     }
 }
 
@@ -119,7 +125,7 @@ impl Bank<DualStep<'_>> {
             last = self.take_slacks();
             last.iter_mut().zip(&seen).for_each(|(last, seen)| *last = last.max(SETTLED_SLACK * seen));
         }
-        (self.panels[0].losses, self.step.slacks) = (losses, Some([seen, last]));
+        (self.panels[0].losses, self.step.slacks) = (losses, Some(Slacks { seen, last }));
         Ok(())
     }
 }

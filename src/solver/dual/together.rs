@@ -1,24 +1,24 @@
 //! A single model steps on sparse rows eight at a time. No row's loads then wait for another's step, and the
 //! formulas of the loss run on a whole vector.
 //!
-//! Each row's change `Δ` is chosen as if it were alone, which raises the dual objective by at least `own/2`, where
-//! `own = Σ Δ²·reach`. Rows that overlap take `cross = Σ Δ·e` from that, where `e` is how far the earlier ones
-//! have moved a row's score. Adding a row reads its weights anyway, and so gives `e` for nothing. If little of the
-//! gain is left, the changes are cut to the best share of them, `own / (own + 2·cross)`. So every step ascends.
+//! Each row's change `Δ` is chosen as if it were alone. Together they raise the dual objective by
+//! `gain − own/2 − cross`, where `gain ≥ own = Σ Δ²·reach` is the slack that they close, and `cross = Σ Δ·e` for the
+//! amount `e` by which the earlier ones have moved a row's score. Adding a row reads its weights anyway, and so gives
+//! `e` for nothing. If little is left, the changes are cut to their best share, `gain / (own + 2·cross)`.
 
-use super::screen::picked;
 use super::step::{DualStep, lack};
-use crate::data::{BLOCK_ROWS, Batch, ByRow, Examples, Row, Rows};
+use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Examples, Row, Rows};
 use crate::error::Result;
 use crate::kernel::{
-    Buffer, Cursor, Kernel, LANES, Lanes, Real, Simd, Vector, prefetch, scalar, splat, vectorized,
+    Buffer, Cursor, Kernel, LANES, Lanes, Real, Simd, Vector, each_bit, inlined, prefetch, scalar, splat,
+    vectorized,
 };
 use crate::problem::Pull;
 use crate::solver::one_vs_all::Job;
 use crate::solver::step::Panel;
 
-/// The share of `own` that `cross` may be. At a half nothing would be gained.
-const MOST_CROSS: f64 = 0.35;
+/// Changes are cut if their best share is less than this. At a half, nothing would be left of the gain.
+const LEAST_SHARE: f64 = 0.6;
 /// A row with less than this share of its group's slack isn't worth adding.
 const LEAST_SLACK: f64 = 0.005;
 
@@ -29,10 +29,10 @@ pub fn sweep(job: &mut Job<DualStep>, examples: Examples, rows: Rows) -> Result<
     Batch::default().each(examples, rows, rows.len(), step.problem.statistics.centres(), |batch| {
         sweep.scaled.make_room(batch.block.stored())?;
         batch.upcoming().iter().for_each(|&row| prefetch(sweep.pulls, row as usize));
-        let (targets, mut pulls) = (batch.model_targets(sweep.panel.grid.first), [0.0; BLOCK_ROWS]);
-        pulls.iter_mut().zip(batch.block.ids()).for_each(|(pull, &row)| *pull = sweep.pulls[row as usize]);
+        let (targets, mut previous) = (batch.model_targets(sweep.panel.grid.first), [0.0; BLOCK_ROWS]);
+        previous.iter_mut().zip(batch.block.ids()).for_each(|(pull, &row)| *pull = sweep.pulls[row as usize]);
         vectorized!(simd => for group in 0..batch.block.len().div_ceil(LANES) {
-            sweep.step(simd, batch, group, [&targets, &pulls]);
+            sweep.step(simd, batch, group, [&targets, &previous]);
         });
         Ok(())
     })
@@ -48,20 +48,11 @@ struct Sweep<'a, 'b> {
 
 impl Sweep<'_, '_> {
     #[inline(always)]
-    fn step<S: Simd>(&mut self, simd: S, batch: &Batch, group: usize, [targets, pulls]: [&ByRow; 2]) {
+    fn step<S: Simd>(&mut self, simd: S, batch: &Batch, group: usize, [targets, previous]: [&ByRow; 2]) {
         let (block, first, zero) = (&batch.block, group * LANES, splat(simd, 0.0));
-        let (ids, loss) =
-            (&block.ids()[first..block.len().min(first + LANES)], &self.step.part.objective.loss);
-        let (mut scores, mut reaches) = ([0.0; LANES], [1.0; LANES]);
-        for (score, position) in scores.iter_mut().zip(first..block.len()) {
-            block.fetch_ahead(position);
-            let row = block.row_as(true, position);
-            *score = scalar(0.0).dot(row.span, 1, row.values, &self.panel.planes.unshrunk)
-                + self.panel.scalars.intercept[0];
-        }
-
-        let (y, previous, weight) =
-            (zero.nth(targets, group), zero.nth(pulls, group), zero.nth(&batch.weights, group));
+        let (ids, loss) = (&block.ids()[first..], &self.step.part.objective.loss);
+        let (y, weight) = (zero.nth(targets, group), zero.nth(&batch.weights, group));
+        let (scores, previous) = (self.score(block, first), zero.nth(previous, group));
         let (score, counts) = (zero.load(&scores), weight.differs(0.0));
         let at = loss.evaluate(y, score);
         self.panel.losses[0] += (weight * at.value).when(counts, 0.0).sum();
@@ -70,37 +61,61 @@ impl Sweep<'_, '_> {
         if moving == 0 {
             return;
         }
-        let slack = (weight * loss.slack(y, score, at, loss.dual(y, weight, previous))).when(counts, 0.0);
+        let slack_of = inlined(
+            #[inline(always)]
+            |pull: Vector<S>| {
+                (weight * loss.slack(y, score, at, loss.dual(y, weight, pull))).when(counts, 0.0)
+            },
+        );
+        let slack = slack_of(previous);
         self.panel.scalars.slack[0] += slack.sum();
         if !loss.is_smooth() {
-            self.panel.planes.active.extend(picked(ids, moving.into()));
+            self.panel.planes.active.extend(each_bit(moving).map(|lane| ids[lane]));
         }
         moving &= !Vector::bits(slack.lt(slack.sum() * LEAST_SLACK));
 
-        for lane in lanes(moving) {
+        let mut reaches = [0.0; LANES];
+        for lane in each_bit(moving) {
             reaches[lane] =
                 self.step.metric.scale_row(simd, block.row_as(true, first + lane), &mut self.scaled);
         }
-        let pull = Pull { y, score, weight, reach: zero.load(&reaches), previous, balance: 0.0 };
-        let mut wanted: Lanes = [0.0; LANES];
-        loss.implicit_pull(pull, at).store(&mut wanted);
-        let change = |lane: usize| wanted[lane] - pulls[first + lane];
+        let (reach, moves) = (zero.load(&reaches), zero.load(&reaches).differs(0.0));
+        let pull = Pull { y, score, weight, reach: reach.when(moves, 1.0), previous, balance: 0.0 };
+        let mut pull = loss.implicit_pull(pull, at).when(moves, previous);
+        let change = pull - previous;
 
-        let (mut own, mut cross) = (0.0, 0.0);
-        for lane in lanes(moving) {
-            let moved = self.add(block.row_as(true, first + lane), change(lane)) - scores[lane];
-            (own, cross) = (own + change(lane) * reaches[lane] * change(lane), cross + change(lane) * moved);
-            self.pulls[ids[lane] as usize] = wanted[lane];
+        let (own, mut cross) = ((change * reach * change).sum(), 0.0);
+        for lane in each_bit(moving) {
+            cross += change.lane(lane)
+                * (self.add(block.row_as(true, first + lane), change.lane(lane)) - scores[lane]);
         }
-        // The move of a single row is only rounding.
-        if cross > MOST_CROSS * own && moving.count_ones() > 1 {
-            let undone =
-                f64::min(2.0 * cross / (own + 2.0 * cross), 1.0 - 1.0 / f64::from(moving.count_ones()));
-            for lane in lanes(moving) {
-                self.add(block.row_as(true, first + lane), -undone * change(lane));
-                self.pulls[ids[lane] as usize] -= undone * change(lane);
+        if own < LEAST_SHARE * (own + 2.0 * cross) {
+            // Some losses overstate their slack twofold. Whatever rounding says, the mean of the steps is safe.
+            let gain = own.max(0.5 * (slack - slack_of(pull)).sum());
+            let share = f64::max(gain / (own + 2.0 * cross), f64::from(moving.count_ones()).recip());
+            if share < LEAST_SHARE {
+                for lane in each_bit(moving) {
+                    self.add(block.row_as(true, first + lane), (share - 1.0) * change.lane(lane));
+                }
+                pull += change * (share - 1.0);
             }
         }
+        each_bit(moving).for_each(
+            #[inline(always)]
+            |lane| self.pulls[ids[lane] as usize] = pull.lane(lane),
+        );
+    }
+
+    /// The scores of a group, from its `first` row on.
+    #[inline(always)]
+    fn score(&self, block: &Block, first: usize) -> Lanes {
+        let (weights, mut scores) = (&*self.panel.planes.unshrunk, [0.0; LANES]);
+        for (score, position) in scores.iter_mut().zip(first..block.len()) {
+            block.fetch_ahead(position);
+            let row = block.row_as(true, position);
+            *score = scalar(0.0).dot(row.span, 1, row.values, weights) + self.panel.scalars.intercept[0];
+        }
+        scores
     }
 
     /// Moves the model by a `change` in a row's pull. Returns the row's score from just before.
@@ -120,10 +135,4 @@ impl Sweep<'_, '_> {
         let intercept = &mut self.panel.scalars.intercept[0];
         product + std::mem::replace(intercept, *intercept + change * self.step.metric.intercept_rate)
     }
-}
-
-/// The lanes whose `bits` are set.
-#[inline(always)]
-fn lanes(bits: u8) -> impl Iterator<Item = usize> {
-    picked(&[0, 1, 2, 3, 4, 5, 6, 7], bits.into()).map(|lane| lane as usize)
 }

@@ -22,7 +22,8 @@ const MOST_COUPLED: usize = 768;
 /// Sparse rows that store one column in this many are multiplied faster as dense ones.
 const AS_GOOD_AS_DENSE: f64 = 6.0;
 /// Slabs are faster up to this many columns, and for a Hessian up to this many live ones, whose sums stay in cache.
-const SLAB_COLUMNS: (usize, usize) = (48, 140);
+const MOST_IN_SLAB: usize = 48;
+const MOST_LIVE_IN_SLAB: usize = 140;
 
 /// How much of a problem's Hessian is formed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -69,9 +70,8 @@ impl Extent {
 
     /// Whether dense rows had best come in slabs for a pass that forms so many Hessians.
     pub fn suits_slabs(self, hessians: usize) -> bool {
-        let (narrow, most_live) = SLAB_COLUMNS;
-        let fits = hessians * self.live.max(self.columns / 2).pow(2) <= most_live * most_live;
-        !self.coupled && if hessians == 0 { self.columns <= narrow } else { fits }
+        let fits = hessians * self.live.max(self.columns / 2).pow(2) <= MOST_LIVE_IN_SLAB.pow(2);
+        !self.coupled && if hessians == 0 { self.columns <= MOST_IN_SLAB } else { fits }
     }
 
     /// The length of one model's variables: its weights, then its intercept, padded to whole vectors.
