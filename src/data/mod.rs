@@ -25,7 +25,7 @@ pub use matrix::{Element, Index, IntoMatrix, Matrix};
 #[cfg(feature = "python")]
 pub(crate) use matrix::{Indices, Values};
 pub(crate) use moments::{Moments, beyond_rounding};
-pub(crate) use order::{Generator, Order, below, hold_out, seeded, shuffle};
+pub(crate) use order::{Generator, Order, Runs, below, hold_out, seeded, shuffle};
 pub(crate) use pass::{Pass, ROW_WORK};
 pub(crate) use query::{Portion, Query, add_up};
 pub(crate) use slab::{Column, Slab, as_column};

@@ -16,10 +16,21 @@ pub fn seeded(seed: u64) -> Generator {
 pub enum Order<'a> {
     AsGiven,
     Shuffled(&'a mut Generator),
-    /// Shuffled, except that up to so many neighbours may stay together, which spares the cache.
-    InRuns(&'a mut Generator, usize),
+    /// Shuffled, except that neighbours may stay close, which spares the cache.
+    InRuns(&'a mut Generator, Runs),
     /// As many draws as rows, with replacement.
     Drawn(&'a mut Generator),
+}
+
+/// Runs of `length` neighbours, of which so many go `abreast`: they take turns, so that like rows don't come in a row.
+#[derive(Clone, Copy)]
+pub struct Runs {
+    pub length: usize,
+    pub abreast: usize,
+}
+
+impl Runs {
+    pub const NONE: Self = Self { length: 1, abreast: 1 };
 }
 
 /// Uniform below `bound`, with a bias of at most `bound / 2⁶⁴`.

@@ -1,6 +1,6 @@
 //! Where the rows of a fit come from.
 
-use super::order::{Order, below, shuffle};
+use super::order::{Order, Runs, below, shuffle};
 use super::{Dataset, Examples, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::Buffer;
@@ -97,13 +97,20 @@ impl Source for InMemory<'_> {
                 rows = if rows.is_empty() { self.row_numbers() } else { rows };
                 shuffle(generator, &mut rows);
             }
-            Order::InRuns(generator, length) => {
+            Order::InRuns(generator, Runs { length, abreast }) => {
                 let mut starts: Vec<usize> = (0..self.rows()).step_by(length).collect();
                 shuffle(generator, &mut starts);
                 rows.clear();
                 rows.reserve(self.rows());
-                for start in starts {
-                    rows.extend((start..self.rows().min(start + length)).map(|position| self.nth(position)));
+                for starts in starts.chunks(abreast) {
+                    for offset in 0..length {
+                        let positions = starts.iter().map(|start| start + offset);
+                        rows.extend(
+                            positions
+                                .filter(|&position| position < self.rows())
+                                .map(|position| self.nth(position)),
+                        );
+                    }
                 }
             }
             Order::Drawn(generator) => {

@@ -24,7 +24,7 @@ use std::iter::Sum;
 use explicit::Explicit;
 pub(crate) use patience::Patience;
 
-use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Source, Statistics, TAME};
+use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Runs, Source, Statistics, TAME};
 use crate::error::Result;
 use crate::kernel::{Shape, Span, State};
 use crate::model::Weights;
@@ -117,19 +117,19 @@ pub struct Epoch<'a, 'b> {
 impl Epoch<'_, '_> {
     /// Visits every row once.
     fn each_chunk(&mut self, visit: impl FnMut(Chunk, &mut Pass) -> Result<()>) -> Result<()> {
-        self.each_chunk_in_runs(1, visit)
+        self.each_chunk_in_runs(Runs::NONE, visit)
     }
 
-    /// The same, where so many `neighbours` may stay together.
+    /// The same, where neighbours may stay together in `runs`.
     fn each_chunk_in_runs(
         &mut self,
-        neighbours: usize,
+        runs: Runs,
         mut visit: impl FnMut(Chunk, &mut Pass) -> Result<()>,
     ) -> Result<()> {
-        let order = match neighbours {
+        let order = match runs.length {
             _ if !self.shuffle => Order::AsGiven,
             1 => Order::Shuffled(self.generator),
-            _ => Order::InRuns(self.generator, neighbours),
+            _ => Order::InRuns(self.generator, runs),
         };
         self.source.pass(order, &mut |chunk| visit(chunk, self.pass))
     }
@@ -220,7 +220,7 @@ pub fn checked<'a>(
     start: Option<&Weights>,
 ) -> Result<Box<dyn Solver + 'a>> {
     Ok(match setup.params.solver {
-        Gradient::Sgd => Box::new(dual::DualAscent::new(setup.shape, problem, start)?),
+        Gradient::Sgd => Box::new(dual::DualAscent::new(setup, problem, start)?),
         kind => Box::new(saga::Saga::new(setup.shape, problem, start, kind == Gradient::Saga)?),
     })
 }

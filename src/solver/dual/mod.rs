@@ -29,8 +29,9 @@ use super::one_vs_all::{Bank, OneVsAll};
 use super::{Aim, Epoch, Need, Progress, Report, Solver};
 use crate::data::{Chunk, Generator, Pass};
 use crate::error::Result;
-use crate::kernel::{Layout, Shape, Span};
+use crate::kernel::Span;
 use crate::model::Weights;
+use crate::params::Setup;
 use crate::problem::{Loss, Problem};
 
 pub struct DualAscent<'a> {
@@ -42,10 +43,11 @@ pub struct DualAscent<'a> {
 }
 
 impl<'a> DualAscent<'a> {
-    pub fn new(shape: Shape, problem: &'a Problem, start: Option<&Weights>) -> Result<Self> {
+    pub fn new(setup: &Setup, problem: &'a Problem, start: Option<&Weights>) -> Result<Self> {
+        let shape = setup.shape;
         // Each panel finds its own stiffness and goes at its own pace, unless softmax couples them.
         let shared = matches!(problem.parts[0].objective.loss, Loss::Softmax);
-        let bank = |model| DualStep::new(problem, problem.part_of(model), shape.layout == Layout::Single);
+        let bank = |model| DualStep::new(problem, problem.part_of(model), setup);
         let models = OneVsAll::in_banks(shape, shared, bank, |step, grid| step.panel(grid, start))?;
         Ok(Self { problem, models, progress: vec![Progress::new(0.0, 0.0); shape.models], epochs: 0 })
     }
@@ -114,11 +116,10 @@ impl Solver for DualAscent<'_> {
     fn epoch(&mut self, epoch: &mut Epoch) -> Result<Report> {
         let mut generator = epoch.shuffle.then(|| epoch.generator.clone());
         generator.iter_mut().for_each(Generator::jump);
-        let (epochs, neighbours) = (self.epochs, self.models.banks[0].step.neighbours());
+        let (epochs, runs) = (self.epochs, self.models.banks[0].step.runs());
         self.epochs += 1;
         self.each_bank(epoch.pass, |bank, _| bank.move_centres())?;
-        epoch
-            .each_chunk_in_runs(neighbours, |chunk, pass| self.sweep(chunk, epochs == 0, &generator, pass))?;
+        epoch.each_chunk_in_runs(runs, |chunk, pass| self.sweep(chunk, epochs == 0, &generator, pass))?;
         self.each_bank(epoch.pass, |bank, models| {
             let problem = bank.step.problem;
             models.copy_from_slice(

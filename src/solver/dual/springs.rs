@@ -2,8 +2,9 @@
 
 use super::step::{DualStep, Planes, Scalars};
 use crate::error::Result;
-use crate::kernel::{Cursor, Grid, Kernel, Plane, Real, Span, update, with_kernel};
+use crate::kernel::{Cursor, Grid, Kernel, Layout, Plane, Real, Span, update, with_kernel};
 use crate::model::Weights;
+use crate::params::Setup;
 use crate::problem::{Part, Problem};
 use crate::solver::implicit::{FLOOR, Metric, effective_columns, resistance};
 use crate::solver::one_vs_all::Bank;
@@ -43,7 +44,7 @@ struct Changes {
 }
 
 impl<'a> DualStep<'a> {
-    pub fn new(problem: &'a Problem, part: &'a Part, is_single: bool) -> Result<Self> {
+    pub fn new(problem: &'a Problem, part: &'a Part, setup: &Setup) -> Result<Self> {
         let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
         // The fewer columns the ridge leaves to the springs, the looser those can be, which leaves fewer still.
         let mut stiffness = part.baseline.curvature * rows;
@@ -62,8 +63,10 @@ impl<'a> DualStep<'a> {
             sprung: Vec::new(),
             candidates: Candidates::default(),
             leverage: 0.0,
-            is_single,
-            may_share_rate: !statistics.is_dense()
+            is_single: setup.shape.layout == Layout::Single,
+            // Rows in a fixed order need stiff springs.
+            may_share_rate: setup.params.shuffle
+                && !statistics.is_dense()
                 && objective.l2 > 0.0
                 && statistics.span().columns().all(|column| problem.units[column] <= 1.0),
             aims: Vec::new(),

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use super::step::DualStep;
 use super::{screen, together};
-use crate::data::{Chunk, Generator, Pass, Rows, shuffle};
+use crate::data::{Chunk, Generator, Pass, Rows, Runs, shuffle};
 use crate::error::Result;
 use crate::kernel::LANES;
 use crate::solver::one_vs_all::{Bank, Desk};
@@ -16,7 +16,7 @@ const MOST_EXTRA_SWEEPS: usize = 8;
 const SETTLED_SLACK: f64 = 0.02;
 /// Or once it is this share of the gap that is wanted.
 const SHARE_OF_WANTED: f64 = 0.2;
-/// Neighbouring rows are screened together, up to this many values or a cache line of their pulls. Longer runs
+/// Neighbouring rows stay close in a shuffle, up to this many values or a cache line of their pulls. Longer runs
 /// would slow the steps down where the rows are sorted.
 const RUN_VALUES: f64 = 1024.0;
 
@@ -59,10 +59,14 @@ impl DualStep<'_> {
         self.unsettled = lanes.map(bit).sum();
     }
 
-    /// The rows that may stay together in a shuffle.
-    pub fn neighbours(&self) -> usize {
-        let rows = (RUN_VALUES / self.problem.statistics.row_length()) as usize;
-        if self.walk() == Walk::Screened { rows.clamp(1, LANES) } else { 1 }
+    /// The rows that may stay close in a shuffle. That pays only where most of them are merely scored.
+    pub fn runs(&self) -> Runs {
+        let length = ((RUN_VALUES / self.problem.statistics.row_length()) as usize).clamp(1, LANES);
+        match self.walk() {
+            Walk::Screened => Runs { length, abreast: 1 },
+            Walk::Together if !self.part.objective.loss.is_smooth() => Runs { length, abreast: LANES },
+            _ => Runs::NONE,
+        }
     }
 }
 
