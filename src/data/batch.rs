@@ -1,6 +1,6 @@
 //! A staged block of rows, with the target and the weight that each model sees.
 
-use super::{BLOCK_ROWS, Block, ByRow, Centres, Dataset, Rows, Targets};
+use super::{BLOCK_ROWS, Block, ByRow, Centres, Dataset, Rows, Slab, Targets};
 use crate::error::Result;
 use crate::kernel::{LANES, Real, prefetch};
 
@@ -80,6 +80,24 @@ impl<'a> Batch<'a> {
             self.stage(examples, rows.skip(done), count - done, centres)?;
             visit(self)?;
             done += self.block.len();
+        }
+        Ok(())
+    }
+
+    /// Goes through dense `rows` in the same way, with their values in a slab.
+    pub fn each_slab(
+        &mut self,
+        examples: Examples,
+        mut rows: Rows,
+        centres: Centres,
+        mut visit: impl FnMut(&Self, &Slab),
+    ) -> Result<()> {
+        let mut slab = Slab::default();
+        while !rows.is_empty() {
+            examples.data.x.stage_slab(rows, centres, &mut self.block, &mut slab)?;
+            self.describe(examples, rows);
+            visit(self, &slab);
+            rows = rows.skip(self.block.len());
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IntoMatrix, LARGEST, Matrix, TAME};
+use super::{IntoMatrix, LARGEST, Matrix, TAME, is_tame};
 use crate::error::{Error, Result, require_length};
 
 /// What each row should be predicted as.
@@ -110,10 +110,9 @@ impl<'a> Dataset<'a> {
     /// Whether all values are so moderate that the scale-free rule can't overflow on them.
     pub(crate) fn is_tame(&self) -> bool {
         let values = if let Targets::Values { values, .. } = self.targets { values } else { &[] };
-        let moderate = |value: &f64| value.abs() <= TAME;
         self.x.is_within(TAME)
-            && values.iter().all(moderate)
-            && self.weights.unwrap_or_default().iter().all(moderate)
+            && values.iter().all(is_tame)
+            && self.weights.unwrap_or_default().iter().all(is_tame)
     }
 
     /// The class of a row; 0 where there are no classes.

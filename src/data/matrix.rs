@@ -239,12 +239,12 @@ impl<'a> Matrix<'a> {
         };
         block.select(rows, count.min(limit), self.columns, self.is_sparse());
         if let Some(pattern) = &self.pattern {
-            pattern.stage(&self.values, rows, centres, block)?;
-        } else if !vectorized!(simd => with_slice!(Values: &self.values, values => dense::stage(simd, values, rows, centres, block)))?
-        {
-            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
+            return pattern.stage(&self.values, rows, centres, block);
         }
-        Ok(())
+        let is_sure = vectorized!(simd => with_slice!(Values: &self.values, values => {
+            dense::stage(simd, values, rows, centres, block)
+        }))?;
+        self.check_unless(is_sure, block)
     }
 
     /// Selects the first few of `rows` in `block`, as [`Self::stage`] does, and writes their products with one
@@ -276,11 +276,10 @@ impl<'a> Matrix<'a> {
     ) -> Result<()> {
         block.select(rows, BLOCK_ROWS, self.columns, false);
         let selected = (&*block, &rows.skip(self.block_rows.next_multiple_of(TILE)).first());
-        if !vectorized!(simd => with_slice!(Values: &self.values, values => in_place::read(simd, values, selected, reader)))
-        {
-            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
-        }
-        Ok(())
+        let is_sure = vectorized!(simd => with_slice!(Values: &self.values, values => {
+            in_place::read(simd, values, selected, reader)
+        }));
+        self.check_unless(is_sure, block)
     }
 
     /// Selects the first few of some dense `rows` in `block`, and copies them into `slab`.
@@ -293,11 +292,16 @@ impl<'a> Matrix<'a> {
     ) -> Result<()> {
         block.select(rows, BLOCK_ROWS, self.columns, false);
         let selected = (&*block, &rows.skip(BLOCK_ROWS).first());
-        if !vectorized!(simd => with_slice!(Values: &self.values, values => slab.fill(simd, values, selected, centres)))?
-        {
-            block.ids().iter().try_for_each(|&row| self.check_row(row as usize))?;
-        }
-        Ok(())
+        let is_sure = vectorized!(simd => with_slice!(Values: &self.values, values => {
+            slab.fill(simd, values, selected, centres)
+        }))?;
+        self.check_unless(is_sure, block)
+    }
+
+    /// Checks the rows of a `block` value by value, unless it `is_sure` that all are in range.
+    #[inline(always)]
+    fn check_unless(&self, is_sure: bool, block: &Block) -> Result<()> {
+        if is_sure { Ok(()) } else { block.ids().iter().try_for_each(|&row| self.check_row(row as usize)) }
     }
 
     /// Stages all of `rows`, a block at a time.

@@ -37,3 +37,7 @@ pub(crate) use weighing::{Totals, Weighing};
 pub(crate) const LARGEST: f64 = 1e100;
 /// Products of many values of this magnitude stay finite.
 pub(crate) const TAME: f64 = 1e20;
+
+pub(crate) fn is_tame(value: &f64) -> bool {
+    value.abs() <= TAME
+}

@@ -9,6 +9,8 @@ use crate::kernel::{Plane, Span, state};
 /// mostly stored anyway, and for the rest, where centring slows every row. Either way the column is stored
 /// in most rows, so they stay about as sparse as they were.
 const OFFSETS_WORTH_CENTRING: [f64; 2] = [3.0, 30.0];
+/// A numeric column has over this many times the variance that it would have if all its values were the same.
+const BEYOND_A_FLAG: f64 = 1.01;
 
 /// What is subtracted from each column while rows are staged.
 pub struct Centring {
@@ -136,7 +138,9 @@ impl Statistics {
     pub fn is_numeric(&self, column: usize) -> bool {
         let presence = self.presence(column);
         let of_presence_alone = || self.mean(column).powi(2) * (presence.recip() - 1.0);
-        presence > 0.5 && !self.is_constant(column) && self.variance(column) > 1.01 * of_presence_alone()
+        presence > 0.5
+            && !self.is_constant(column)
+            && self.variance(column) > BEYOND_A_FLAG * of_presence_alone()
     }
 
     /// `m`: the mean over the rows of weight × (value − centre)².

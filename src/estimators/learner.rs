@@ -219,7 +219,8 @@ impl Learner {
         what.width(self.outputs())
     }
 
-    /// As [`LinearModel::predict`], on up to [`Params::n_jobs`] threads. Between small batches, it works out only the weights that `x` needs.
+    /// As [`LinearModel::predict`], on up to [`Params::n_jobs`] threads. Between small batches,
+    /// it works out only the weights that `x` needs.
     pub fn predict<'a>(&self, x: impl IntoMatrix<'a>, what: Prediction) -> Result<Array2<f64>> {
         let x = x.into_matrix()?;
         self.with_model_for(&x, |model| model.predict_rows(&x, what, self.params().n_jobs))

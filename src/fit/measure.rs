@@ -83,8 +83,8 @@ impl Query for Measure<'_> {
     }
 }
 
-/// Adds a scored batch to the `sums` of each model from the `first` on, with the slack if the rows have `duals`, which are one run for each
-/// model. `loss_of` gives a model's loss and its cap.
+/// Adds a scored batch to the `sums` of each model from the `first` on, with the slack if the rows have `duals`,
+/// which are one run for each model. `loss_of` gives a model's loss and its cap.
 pub fn add_losses<'a>(
     (batch, scores): (&Batch, &mut [f64]),
     first: usize,

@@ -10,9 +10,10 @@ use crate::model::Weights;
 use crate::problem::{Goal, Loss, Objective, Part, Problem};
 use crate::solver::newton::{Beginning, Extent, Newton};
 
-/// The sample has one row in so many, but at least so many for each column. It saves nothing beyond the last share.
+/// The sample has one row in so many, but at least so many for each column.
 const ONE_IN: usize = 8;
 const ROWS_PER_COLUMN: usize = 40;
+/// A larger one would save nothing.
 const AT_MOST_ONE_IN: usize = 3;
 /// Together these cost about as much as two passes over all rows.
 const MOST_PASSES: usize = 16;

@@ -24,7 +24,7 @@ use std::iter::Sum;
 use explicit::Explicit;
 pub(crate) use patience::Patience;
 
-use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Runs, Source, Statistics, TAME};
+use crate::data::{Chunk, Examples, Generator, Order, Pass, Rows, Runs, Source, Statistics, is_tame};
 use crate::error::Result;
 use crate::kernel::{Shape, Span, State};
 use crate::model::Weights;
@@ -189,17 +189,16 @@ pub struct Start<'a> {
 impl Start<'_> {
     /// Whether its numbers are as moderate as those that tame rows give.
     pub fn is_tame(&self) -> bool {
-        let moderate = |value: &f64| value.abs() <= TAME;
         let of_weights = |weights: &Weights| {
-            weights.panels.iter().all(|panel| panel.values.iter().chain(&panel.intercepts).all(moderate))
+            weights.panels.iter().all(|panel| panel.values.iter().chain(&panel.intercepts).all(is_tame))
         };
         let of_columns = |all: &Statistics| {
             let size = |column| all.mean(column).abs() + all.variance(column).sqrt();
-            all.span().columns().map(size).chain([all.mean_weight()]).all(|value| moderate(&value))
+            all.span().columns().map(size).chain([all.mean_weight()]).all(|value| is_tame(&value))
         };
         self.weights.is_none_or(of_weights)
             && self.statistics.is_none_or(of_columns)
-            && self.target_scales.iter().all(moderate)
+            && self.target_scales.iter().all(is_tame)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::frame::Columns;
 use super::rows::{Ask, Formula, Totals};
 use super::worker::Worker;
-use crate::data::{Batch, Block, Centres, Centring, Matrix, Pass, Portion, Query, ROW_WORK, Slab};
+use crate::data::{Batch, Block, Centres, Centring, Matrix, Pass, Portion, Query, ROW_WORK};
 use crate::error::Result;
 use crate::kernel::{Buffer, in_parallel, state, zeroed};
 
@@ -115,14 +115,12 @@ impl Query for NewtonPass {
             in_parallel(&mut workers.chunks_mut(share).collect::<Vec<_>>(), |workers| {
                 let (mut batch, mut restated) = (Batch::default(), Block::default());
                 if in_slabs {
-                    let (mut slab, mut rest) = (Slab::default(), rows.skip(start).take(length));
-                    while !rest.is_empty() {
-                        x.stage_slab(rest, centres, &mut batch.block, &mut slab)?;
-                        batch.describe(examples, rest);
-                        workers.iter_mut().for_each(|worker| worker.add_slab(&batch, &slab));
-                        rest = rest.skip(batch.block.len());
-                    }
-                    return Ok(());
+                    return batch.each_slab(
+                        examples,
+                        rows.skip(start).take(length),
+                        centres,
+                        |batch, slab| workers.iter_mut().for_each(|worker| worker.add_slab(batch, slab)),
+                    );
                 }
                 batch.block.wants_tiles = true;
                 batch.each(examples, rows.skip(start), length, centres, |batch| {

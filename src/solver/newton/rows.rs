@@ -74,10 +74,14 @@ impl Formula {
             for vector in 0..rows.div_ceil(LANES) {
                 let weight = zero.nth(weights, vector);
                 match terms {
-                    // The commonest cases get copies without the rest, in which the slope and the loss share their work.
+                    // The commonest cases get copies of their own, where slope and loss share their work.
                     [terms] => match (&self.loss, self.ask) {
-                        (Loss::LogLoss, Ask::Expand) => self.of_model((&Loss::LogLoss, Ask::Expand), weight, terms, vector, &mut sums),
-                        (Loss::SquaredError, ask) => self.of_model((&Loss::SquaredError, ask), weight, terms, vector, &mut sums),
+                        (Loss::LogLoss, Ask::Expand) => {
+                            self.of_model((&Loss::LogLoss, Ask::Expand), weight, terms, vector, &mut sums)
+                        }
+                        (Loss::SquaredError, ask) => {
+                            self.of_model((&Loss::SquaredError, ask), weight, terms, vector, &mut sums)
+                        }
                         case => self.of_model(case, weight, terms, vector, &mut sums),
                     },
                     _ => self.of_softmax(weight, terms, vector, &mut sums),

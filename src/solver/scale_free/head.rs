@@ -246,10 +246,8 @@ impl Head {
             self.held.extend(self.members.iter().map(|&column| tracker.steady(lane, column)));
             self.held.push(tracker.scalars.steady_intercept[lane]);
             let own = dot(&self.held[first..], self.window.last_row()) + self.variables(model)[width];
-            let mut score = tracker.scores.steady[lane];
-            if matches!(tracker.rule.objective.loss, Loss::SquaredHinge) {
-                score = within_worst_margin(batch.target(position, model), score);
-            }
+            let (loss, score) = (&tracker.rule.objective.loss, tracker.scores.steady[lane]);
+            let score = within_worst_margin(loss, batch.target(position, model), score).unwrap_or(score);
             self.window.set_last_offset(model, score - own);
         }
     }

@@ -85,9 +85,10 @@ fn normalized<R: Real>(score: R, partition: f64) -> R {
     score.clamp(-LARGEST_SCORE, LARGEST_SCORE) - partition
 }
 
+/// The score to learn from, if the loss limits it.
 #[inline(always)]
-pub fn within_worst_margin<R: Real>(y: R, score: R) -> R {
-    y * (y * score).max(WORST_MARGIN)
+pub fn within_worst_margin<R: Real>(loss: &Loss, y: R, score: R) -> Option<R> {
+    if matches!(loss, Loss::SquaredHinge) { Some(y * (y * score).max(WORST_MARGIN)) } else { None }
 }
 
 #[inline(always)]
@@ -172,9 +173,8 @@ impl Tracker {
             latest = normalized(product + scalars.intercept, turn.shares.latest);
             at_latest = loss.evaluate(y, latest);
         }
-        if matches!(loss, Loss::SquaredHinge) {
-            latest = within_worst_margin(y, latest);
-            at_latest = loss.evaluate(y, latest);
+        if let Some(limited) = within_worst_margin(loss, y, latest) {
+            (latest, at_latest) = (limited, loss.evaluate(y, limited));
         }
         let pull = Pull { y, score: latest, weight, reach: y, previous: y.splat(0.0), balance: 0.0 };
         self.step(kernel, turn, (columns, terms), &mut scalars, (pull, at_latest));
