@@ -69,6 +69,8 @@ def peers(task, rows, loss="hinge"):
 
 
 def quality(task, model, X, y):
+    if task == "ranking" and not hasattr(model, "decision_function"):
+        return metrics.roc_auc_score(y, model.predict_proba(X)[:, 1])
     if task in ("ranking", "anomalies"):
         return metrics.roc_auc_score(y, model.decision_function(X) * (1 if task == "ranking" else -1))
     score = {"regression": metrics.r2_score, "labels": lambda *pair: metrics.f1_score(*pair, average="micro")}
