@@ -302,3 +302,9 @@ def test_a_rare_level_that_a_sample_separates_comes_back(params):
 def test_sparse_steps_on_a_rare_class_are_not_cut_for_nothing():
     X = sp.random(1000, 3000, 0.003, "csr", random_state=0) / 100
     assert SGDClassifier("log_loss", random_state=0).fit(X, np.arange(1000) < 3).n_iter_ <= 10
+
+
+def test_no_class_of_a_panel_is_left_behind_by_the_extra_sweeps():
+    model = SGDClassifier(random_state=0).fit(*problem(6000, 400, 3, noise=0.1))
+    assert model.learning_rate_ == "scale_free"
+    assert model.n_iter_ < 40

@@ -143,7 +143,6 @@ impl Solver for DualAscent<'_> {
         for bank in &mut self.models.banks {
             bank.step.aims = aims[bank.models()].to_vec();
             let rests = bank.step.aims.iter().all(|aim| aim.need == Need::Rest);
-            bank.step.focus_on(|_, _| true);
             bank.panels.iter_mut().for_each(|panel| panel.live[..panel.grid.models].fill(f64::from(!rests)));
         }
     }

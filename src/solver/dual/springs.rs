@@ -70,7 +70,6 @@ impl<'a> DualStep<'a> {
                 && objective.l2 > 0.0
                 && statistics.span().columns().all(|column| problem.units[column] <= 1.0),
             aims: Vec::new(),
-            unsettled: u8::MAX,
             slacks: None,
         };
         step.set_stiffness();

@@ -40,8 +40,6 @@ pub struct DualStep<'a> {
     pub may_share_rate: bool,
     /// For each model.
     pub aims: Vec<Aim>,
-    /// A bit for each model of a panel that makes the rows which it moves active.
-    pub unsettled: u8,
     /// This epoch's, if it has had more than one sweep.
     pub slacks: Option<Slacks>,
 }
@@ -92,9 +90,7 @@ impl Step for DualStep<'_> {
         model.intercept = add.mul_add(self.metric.intercept_rate, model.intercept);
         model.slack =
             weight.mul_add(turn.loss.slack(y, score, loss, turn.loss.dual(y, weight, old)), model.slack);
-        if !turn.loss.is_smooth()
-            && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() & self.unsettled != 0
-        {
+        if !turn.loss.is_smooth() && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() != 0 {
             planes.active.push(turn.id());
         }
         Move { add, pull, ..Move::none(add) }

@@ -7,8 +7,8 @@ use super::{screen, together};
 use crate::data::{Chunk, Generator, Pass, Rows, Runs, shuffle};
 use crate::error::Result;
 use crate::kernel::LANES;
+use crate::solver::Aim;
 use crate::solver::one_vs_all::{Bank, Desk};
-use crate::solver::{Aim, Need};
 
 /// With a kink, most rows soon keep their pulls. The others are swept again, at most this often in an epoch.
 const MOST_EXTRA_SWEEPS: usize = 8;
@@ -50,13 +50,6 @@ impl DualStep<'_> {
     /// Whether the banks do best to share each visit to a row: it then costs more than their weights do.
     pub fn shares_visits(&self) -> bool {
         self.problem.statistics.is_dense() && self.walk() == Walk::OneByOne
-    }
-
-    /// Lets only those models make rows active that have work left and still `lag`, given their lane and wanted gap.
-    pub fn focus_on(&mut self, lag: impl Fn(usize, f64) -> bool) {
-        let lanes = self.aims.iter().take(LANES).enumerate();
-        let bit = |(lane, &Aim { need, wanted })| u8::from(need != Need::Rest && lag(lane, wanted)) << lane;
-        self.unsettled = lanes.map(bit).sum();
     }
 
     /// The rows that may stay close in a shuffle. That pays only where most of them are merely scored.
@@ -111,19 +104,21 @@ impl Bank<DualStep<'_>> {
         let mut quietly = Pass { threads: pass.threads, progress: &mut |_| (pass.progress)(0) };
         let (mut budget, mut last) = (rows.len(), seen.clone());
         for sweep in 0..MOST_EXTRA_SWEEPS {
-            self.step.focus_on(|lane, wanted| {
-                last[lane] > f64::max(SETTLED_SLACK * seen[lane], SHARE_OF_WANTED * wanted)
-            });
-            if self.step.unsettled == 0 || list.is_empty() || list.len() > budget.min(rows.len() / 2) {
+            let is_settled = |((last, seen), aim): ((&f64, &f64), &Aim)| {
+                *last <= f64::max(SETTLED_SLACK * seen, SHARE_OF_WANTED * aim.wanted)
+            };
+            let are_settled = last.iter().zip(&seen).zip(&self.step.aims).all(is_settled);
+            if are_settled || list.is_empty() || list.len() > budget.min(rows.len() / 2) {
                 break;
             }
             budget -= list.len();
             generator.iter_mut().for_each(|generator| shuffle(generator, &mut list));
             self.move_centres();
             self.sweep(Chunk { examples, rows: Rows::Listed(&list), duals }, false, &mut quietly)?;
-            // Screening also lists the rows near a kink, which are worth keeping once the first, long steps are over.
+            // A single model's first list went by long steps. A panel keeps its list: the centres of all its models
+            // move at each sweep, and one whose rows were left out would run away.
             let active = take(&mut self.panels[0].planes.active);
-            if sweep == 0 || self.step.walk() != Walk::Screened {
+            if self.step.walk() == Walk::Together || self.step.walk() == Walk::Screened && sweep == 0 {
                 list = active;
             }
             last = self.take_slacks();
