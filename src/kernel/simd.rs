@@ -124,18 +124,20 @@ pub(crate) fn inlined<F>(closure: F) -> F {
 }
 
 /// Starts loading the cache line of `values[index]`. An index out of range is harmless.
+///
+/// It goes only as far as the second-level cache, which can wait for about three times as many lines as the first.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], index: usize) {
     let address = values.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint: it reads nothing and cannot fault, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: as above.
     unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
 }
