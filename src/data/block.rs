@@ -4,6 +4,7 @@
 //! the check for NaN all end here, once for all the models that visit the rows.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use crate::error::Result;
 use crate::kernel::{Buffer, Kernel, LANES, Span, TILE, padded, prefetch, with_kernel};
@@ -108,6 +109,8 @@ impl Centres<'_> {
 pub struct Block<'a> {
     /// Whether wide dense rows should come four at a time, rather than stay in the first-level cache.
     pub wants_tiles: bool,
+    /// Whether [`Self::fetch_ahead`] will be called for dense rows too.
+    pub is_stepped_on: bool,
     ids: [u32; BLOCK_ROWS],
     len: usize,
     width: usize,
@@ -123,7 +126,7 @@ pub struct Block<'a> {
     pub(super) ahead: Ahead<'a>,
 }
 
-/// The sparse rows of the next block. Fetching one with each row that is visited keeps memory busy throughout.
+/// The rows of the next block. Fetching one with each row that is visited keeps memory busy throughout.
 #[derive(Default)]
 pub(super) struct Ahead<'a> {
     /// The bytes of the matrix's values and indices, and the size of each.
@@ -228,13 +231,24 @@ impl Block<'_> {
     /// Starts to load the row that will take `position` in the next block, unless that has been done.
     #[inline(always)]
     pub fn fetch_ahead(&self, position: usize) {
+        self.fetch_ahead_of(position..position + 1);
+    }
+
+    /// The same for several rows.
+    #[inline(always)]
+    pub fn fetch_ahead_of(&self, positions: Range<usize>) {
         let Ahead { arrays: [(values, value_size), (indices, index_size)], rows, fetched } = &self.ahead;
-        if self.sparse && fetched.get() == position {
-            fetched.set(position + 1);
-            let (first, length) = rows[position % BLOCK_ROWS];
-            for entry in (0..=length.div_ceil(LANES)).map(|vector| first + vector * LANES) {
+        if fetched.get() != positions.start {
+            return;
+        }
+        fetched.set(positions.end);
+        for &(first, length) in &rows[positions] {
+            for vector in 0..=length.div_ceil(LANES) {
+                let entry = first + (vector * LANES).min(length.saturating_sub(1));
                 prefetch(values, entry * value_size);
-                prefetch(indices, entry * index_size);
+                if self.sparse {
+                    prefetch(indices, entry * index_size);
+                }
             }
         }
     }
@@ -253,8 +267,11 @@ impl Block<'_> {
     #[inline(always)]
     pub fn dot<K: Kernel>(&self, kernel: K, position: usize, models: u8, plane: &[f64]) -> K::Lanes {
         let row = self.row_as(K::SPARSE, position);
-        let next = if K::SPARSE { self.span_after(position) } else { row.span };
-        kernel.dot_before(next, row.span, models, row.values, plane)
+        if !kernel.waits_for(plane) {
+            return kernel.dot(row.span, models, row.values, plane);
+        }
+        let next = self.span_after(position).listed.unwrap_or_default();
+        kernel.dot_sparse(row.span, models, row.values, plane, next)
     }
 
     #[inline(always)]

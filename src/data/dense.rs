@@ -1,8 +1,14 @@
 //! Stages dense rows.
 
+use std::ops::RangeInclusive;
+
 use super::{Block, Centres, Element, LARGEST, Rows};
 use crate::error::Result;
 use crate::kernel::{LANES, Real, Simd, Vector, inlined, load, padded, prefetch, splat};
+
+/// Rows of so many bytes are fetched one with each step, so that memory works while the steps do. Shorter ones aren't
+/// worth the trouble, and longer ones would hold the step up.
+const FETCHED_BETWEEN_STEPS: RangeInclusive<usize> = 192..=1024;
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]
@@ -17,8 +23,16 @@ pub fn stage<S: Simd, T: Element>(
     block.values.make_room(count * stride)?;
     let centred = !centres.columns.is_empty();
     let mut magnitude = splat(simd, 0.0);
-    // The row that takes each place in the next block is fetched line by line, at the pace of the copy.
+    // The row that takes each place in the next block is fetched by the visit to this one, or at the pace of the copy.
     let (ids, next) = (rows.first(), rows.skip(count).first());
+    let is_left = block.is_stepped_on && FETCHED_BETWEEN_STEPS.contains(&(width * size_of::<T>()));
+    block.ahead.fetched.set(if is_left { 0 } else { usize::MAX });
+    if is_left {
+        block.ahead.rows = std::array::from_fn(
+            #[inline(always)]
+            |position| (next[position] as usize * width, width),
+        );
+    }
     let targets = block.values.chunks_exact_mut(stride).zip(ids[..count].iter().zip(next));
     if width < LANES {
         for (target, (&row, next)) in targets {
@@ -32,24 +46,31 @@ pub fn stage<S: Simd, T: Element>(
     }
     let (last, centres) = (width - LANES, if centred { &centres.values[..width] } else { &[] });
     for (target, (&row, next)) in targets {
-        let (source, next, mut size) =
-            (&values[row as usize * width..][..width], next as usize * width, splat(simd, 0.0));
+        let (source, mut size) = (&values[row as usize * width..][..width], splat(simd, 0.0));
+        let mut ahead = next as usize * width;
         let mut copy = inlined(
             #[inline(always)]
-            |start: usize| {
-                prefetch(values, next + start);
-                let vector = load(simd, &source[start..]);
+            |source: &[T], centres: &[f64], target: &mut [f64]| {
+                if !is_left {
+                    prefetch(values, ahead);
+                    ahead += LANES;
+                }
+                let vector = load(simd, source);
                 size += vector.abs();
-                if centred { vector - load(simd, &centres[start..]) } else { vector }
-                    .store(&mut target[start..]);
+                if centred { vector - load(simd, centres) } else { vector }.store(target);
             },
         );
-        for vector in 0..last.div_ceil(LANES) {
-            copy(vector * LANES);
+        let vectors = source.as_chunks::<LANES>().0.iter().zip(target.as_chunks_mut::<LANES>().0);
+        for (vector, (source, target)) in vectors.enumerate() {
+            copy(source, centres.get(vector * LANES..).unwrap_or_default(), target);
         }
         // The last vector overlaps the one before it, rather than reach past the row.
-        copy(last);
-        prefetch(values, next + width - 1);
+        if width % LANES > 0 {
+            copy(&source[last..], centres.get(last..).unwrap_or_default(), &mut target[last..]);
+        }
+        if !is_left {
+            prefetch(values, next as usize * width + width - 1);
+        }
         magnitude += size;
     }
     Ok(magnitude.sum() <= LARGEST)

@@ -12,8 +12,10 @@ use crate::kernel::{Grid, Layout, TILE, scalar, vectorized};
 
 /// Rows and columns are numbered in 32 bits. Stored entries are not limited.
 const MOST_ROWS_OR_COLUMNS: usize = u32::MAX as usize;
-/// About this many values are staged at once, so that they stay in the first-level cache.
-const BLOCK_VALUES: usize = 1024;
+/// About this many values are staged at once: dense ones stay in the first-level cache, and sparse ones, which are
+/// mostly not copied, in the second.
+const DENSE_BLOCK_VALUES: usize = 1 << 11;
+const SPARSE_BLOCK_VALUES: usize = 1 << 14;
 
 #[derive(Clone)]
 pub enum Values<'a> {
@@ -52,10 +54,19 @@ impl Values<'_> {
         with_slice!(Values: self, values => values.len())
     }
 
+    pub(super) fn bytes(&self) -> (&[u8], usize) {
+        with_slice!(Values: self, values => bytes(values))
+    }
+
     #[cfg(feature = "python")]
     pub(crate) fn part(&self, range: std::ops::Range<usize>) -> Option<Values<'_>> {
         with_slice!(Values: self, values => Some(Element::wrap(values.get(range)?.into())))
     }
+}
+
+/// The bytes of an array, and how many each entry has.
+pub(super) fn bytes<T: bytemuck::Pod>(array: &[T]) -> (&[u8], usize) {
+    (bytemuck::cast_slice(array), size_of::<T>())
 }
 
 /// A type of value that is read in place: `f64`, `f32` or `u8`. Arithmetic is always in `f64`.
@@ -159,8 +170,7 @@ impl<'a> Matrix<'a> {
             return Err(Error::Data(format!("X has shape ({rows}, {columns}), but must have {limits}")));
         }
         let mut matrix = Self { rows, columns, values, pattern, block_rows: 0 };
-        // Sparse rows are mostly not copied, so more of them fit.
-        let values = if matrix.is_sparse() { 2 * BLOCK_VALUES } else { BLOCK_VALUES };
+        let values = if matrix.is_sparse() { SPARSE_BLOCK_VALUES } else { DENSE_BLOCK_VALUES };
         matrix.block_rows = (values / matrix.row_length()).clamp(1, BLOCK_ROWS);
         Ok(matrix)
     }
@@ -241,6 +251,7 @@ impl<'a> Matrix<'a> {
         if let Some(pattern) = &self.pattern {
             return pattern.stage(&self.values, rows, centres, block);
         }
+        block.ahead.arrays[0] = self.values.bytes();
         let is_sure = vectorized!(simd => with_slice!(Values: &self.values, values => {
             dense::stage(simd, values, rows, centres, block)
         }))?;

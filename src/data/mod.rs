@@ -26,7 +26,7 @@ pub use matrix::{Element, Index, IntoMatrix, Matrix};
 pub(crate) use matrix::{Indices, Values};
 pub(crate) use moments::{Moments, beyond_rounding};
 pub(crate) use order::{Generator, Order, Runs, below, hold_out, seeded, shuffle};
-pub(crate) use pass::{Pass, ROW_WORK};
+pub(crate) use pass::{Pass, ROW_WORK, in_parallel};
 pub(crate) use query::{Portion, Query, add_up};
 pub(crate) use slab::{Column, Slab, as_column};
 pub(crate) use source::{Chunk, InMemory, Source, Visitor};

@@ -102,6 +102,15 @@ impl Pass<'_> {
     }
 }
 
+/// Runs `tasks` on up to so many `threads`, with nobody to hear of their progress.
+pub fn in_parallel<T: Send>(
+    tasks: &mut [T],
+    threads: usize,
+    run: impl Fn(&mut T) -> Result<()> + Sync,
+) -> Result<()> {
+    Pass { threads, progress: &mut |_| Ok(()) }.share_out(tasks, usize::MAX, |task, _| run(task))
+}
+
 /// What helpers share with the thread that leads them, which alone may report progress.
 struct Crew {
     leader: thread::Thread,

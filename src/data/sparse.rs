@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::matrix::{Indices, Values, with_slice};
+use super::matrix::{Indices, Values, bytes, with_slice};
 use super::{Block, Centres, Element, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::{LANES, Real, Simd, load, padded, prefetch, splat, vectorized, zeroed};
 
 /// The most entries of a row that are fetched ahead. The processor sees the rest coming.
-const FETCHED_ENTRIES: usize = 128;
+const FETCHED_ENTRIES: usize = 1024;
 
 /// Which columns each row stores. Offsets and indices are known to be in range.
 #[derive(Clone)]
@@ -133,10 +133,7 @@ impl<'a> Pattern<'a> {
     ) -> Result<()> {
         let count = block.len();
         let mut stored = 0;
-        block.ahead.arrays = [
-            with_slice!(Values: values, values => bytes(values)),
-            with_slice!(Indices: self.indices, indices => bytes(indices)),
-        ];
+        block.ahead.arrays = [values.bytes(), with_slice!(Indices: self.indices, indices => bytes(indices))];
         // Rows in order need no help: the processor sees them coming.
         block.ahead.fetched.set(if matches!(rows, Rows::Listed(_)) { 0 } else { usize::MAX });
         with_slice!(Indices: self.indptr, indptr => for position in 0..count {
@@ -147,7 +144,7 @@ impl<'a> Pattern<'a> {
             // A row's offsets are fetched two blocks ahead, so that its entries can be fetched one block ahead.
             prefetch(indptr, rows.get(position + 2 * count).unwrap_or(0));
             let (first, length) = rows.get(position + count).map_or((source, 0), extent);
-            block.ahead.rows[position] = (first, length.min(FETCHED_ENTRIES));
+            block.ahead.rows[position] = (first, padded(length).min(FETCHED_ENTRIES));
         });
         (block.borrowed_values, block.borrowed_indices) = (None, None);
         if self.has_duplicates || self.has_zeros || !centres.columns.is_empty() {
@@ -233,10 +230,6 @@ impl<'a> Pattern<'a> {
 /// Where each row starts and ends.
 fn extents<I: Copy + Into<u64>>(indptr: &[I]) -> impl Iterator<Item = (usize, usize)> {
     indptr.windows(2).map(|pair| (pair[0].into() as usize, pair[1].into() as usize))
-}
-
-fn bytes<T: bytemuck::Pod>(array: &[T]) -> (&[u8], usize) {
-    (bytemuck::cast_slice(array), size_of::<T>())
 }
 
 #[inline(always)]

@@ -27,4 +27,4 @@ pub use simd::{set_simd_level, simd_levels};
 pub(crate) use span::Span;
 pub(crate) use stacked::{Stacked, scalar};
 pub(crate) use state::{Plane, Reader, Scalars, State, Writer, scalars, state};
-pub(crate) use threads::{Shared, in_parallel, with_helpers};
+pub(crate) use threads::{Shared, with_helpers};

@@ -10,8 +10,6 @@ use super::{LANES, Lanes, Real, Span};
 pub const TILE: usize = 4;
 /// Sparse rows prefetch their weights once a plane outgrows the second-level cache.
 const PREFETCH_FROM_CELLS: usize = 1 << 17;
-/// A single model's product overlaps its own loads well, and gains only from here on.
-const DOT_PREFETCH_FROM_CELLS: usize = 1 << 20;
 
 /// A place in a walk over the weights.
 pub trait Cursor: Copy {
@@ -56,6 +54,7 @@ pub trait Kernel: Copy {
         term: impl FnMut(Self::At, Self::Value) -> Self::Value,
     ) -> Self::Lanes;
     fn update(self, span: Span, models: u8, change: impl FnMut(Self::At));
+    /// The cells of the `next` columns are fetched along the way.
     fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Self::Lanes;
     /// Adds `factor` times a sparse row to a plane.
     fn add_sparse(self, span: Span, factor: Self::Lanes, values: &[f64], plane: &mut [f64]);
@@ -95,21 +94,16 @@ pub trait Kernel: Copy {
         )
     }
 
-    /// The same for a row that the `next` one follows.
+    /// Whether rows would wait for their cells of `plane`, unless those are fetched ahead.
     #[inline(always)]
-    fn dot_before(self, next: Span, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
-        match next.listed {
-            Some(next) if Self::SPARSE && plane.len() * Self::Lanes::LANES >= DOT_PREFETCH_FROM_CELLS => {
-                self.dot_sparse(span, models, values, plane, next)
-            }
-            _ => self.dot(span, models, values, plane),
-        }
+    fn waits_for(self, plane: &[f64]) -> bool {
+        Self::SPARSE && plane.len() >= PREFETCH_FROM_CELLS
     }
 
     /// Starts to load a plane's cells in `span`, unless the plane fits in cache.
     #[inline(always)]
     fn prefetch(self, span: Span, models: u8, plane: &[f64]) {
-        if Self::SPARSE && plane.len() >= PREFETCH_FROM_CELLS {
+        if self.waits_for(plane) {
             self.update(
                 span,
                 models,

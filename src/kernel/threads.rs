@@ -5,8 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::Result;
-
 /// The pool, and the process whose threads it has.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
 
@@ -26,21 +24,6 @@ fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
         *slot = Some((process, Arc::new(builder.build().ok()?)));
     }
     slot.as_ref().map(|(_, pool)| Arc::clone(pool))
-}
-
-/// Runs `work` on each share at the same time, the first on the calling thread and the others on rayon's.
-pub fn in_parallel<T: Send>(shares: &mut [T], work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
-    let Some(pool) = (shares.len() > 1).then(|| pool(shares.len() - 1)).flatten() else {
-        return shares.iter_mut().try_for_each(work);
-    };
-    let mut results: Vec<Result<()>> = shares.iter().map(|_| Ok(())).collect();
-    pool.in_place_scope(|scope| {
-        for (index, (share, result)) in shares.iter_mut().zip(&mut results).enumerate().rev() {
-            let work = &work;
-            if index == 0 { *result = work(share) } else { scope.spawn(move |_| *result = work(share)) }
-        }
-    });
-    results.into_iter().collect()
 }
 
 /// Runs `lead` on the calling thread, and meanwhile `help` on up to so many `helpers`. There may be none.

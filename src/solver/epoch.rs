@@ -170,6 +170,7 @@ impl<'a, 'b, K: Kernel, S: Step> Walk<'a, 'b, K, S> {
         let (mut scalars, live) = (panel.hold(kernel), kernel.load(&panel.live).nonzero());
         let scaled = &*self.origin.scratch.scaled;
         while S::ADDS_ROWS && !K::SPARSE && self.visit.may_tile && first + TILE <= end {
+            block.fetch_ahead_of(first..first + TILE);
             let products = kernel.dot_tile(
                 block.width(),
                 live,
@@ -181,9 +182,7 @@ impl<'a, 'b, K: Kernel, S: Step> Walk<'a, 'b, K, S> {
             first += TILE;
         }
         for position in first..end {
-            if K::SPARSE {
-                block.fetch_ahead(position);
-            }
+            block.fetch_ahead(position);
             let turn = self.turn(position);
             let product = match self.is_softmax() {
                 true => kernel.splat(0.0),

@@ -8,13 +8,14 @@ use std::ops::Range;
 use super::Progress;
 use super::epoch::take_steps;
 use super::step::{Iterate, Panel, Pulls, Scratch, Step, Visit};
-use crate::data::{Batch, Centres, Chunk, Examples, Matrix, Pass, Rows};
+use crate::data::{Batch, Centres, Chunk, Examples, Matrix, Pass, Rows, in_parallel};
 use crate::error::Result;
-use crate::kernel::{
-    Cursor, Grid, Kernel, Lanes, Layout, Real, Scalars, Shape, Span, in_parallel, state, with_kernel,
-};
+use crate::kernel::{Cursor, Grid, Kernel, Lanes, Layout, Real, Scalars, Shape, Span, state, with_kernel};
 use crate::model::Weights;
 use crate::problem::Loss;
+
+/// About as many weights as sparse rows can keep in the second-level cache, since they favour some columns.
+const CACHED_CELLS: usize = 1 << 18;
 
 /// Panels that share their step sizes.
 pub struct Bank<S: Step> {
@@ -118,6 +119,7 @@ impl<S: Step> Job<'_, S> {
         may_tile: bool,
     ) -> Result<()> {
         batch.block.wants_tiles = may_tile && jobs[0].panels[0].grid.gains_from_tiles();
+        batch.block.is_stepped_on = true;
         batch.each(examples, rows, length, centres, |batch| {
             let visit = Visit { batch, positions: 0..batch.block.len(), clock, may_tile };
             clock += batch.block.len() as u64;
@@ -198,7 +200,7 @@ impl<S: Step> OneVsAll<S> {
         let Chunk { examples, rows, duals } = chunk;
         let x = &examples.data.x;
         pass.in_slices(rows.len(), self.work_per_row(x), |start, length, threads| {
-            in_parallel(&mut self.share_out(threads, duals, x.rows()), |jobs| {
+            in_parallel(&mut self.share_out(threads, duals, x), threads, |jobs| {
                 let rows = (examples, rows.skip(start), length);
                 Job::run(jobs, &mut Desk::default(), rows, centres, clock + start as u64, may_tile)
             })
@@ -218,15 +220,18 @@ impl<S: Step> OneVsAll<S> {
         self.banks.iter_mut().filter_map(with_own).collect()
     }
 
-    /// Deals the live panels out to at most `threads` lists of about equal length.
+    /// Deals the live panels out to lists of about equal length, each of which shares its visits to the rows of `x`:
+    /// one for each of the `threads`, or more if the weights would push each other out of the cache.
     fn share_out<'a>(
         &'a mut self,
         threads: usize,
         mut duals: &'a mut [f64],
-        rows: usize,
+        x: &Matrix,
     ) -> Vec<Vec<Job<'a, S>>> {
         let live = |panels: &[Panel<S>]| panels.iter().filter(|panel| panel.is_live()).count();
         let quota = self.banks.iter().map(|bank| live(&bank.panels)).sum::<usize>().div_ceil(threads);
+        let cached = (CACHED_CELLS / self.banks[0].panels[0].grid.cells()).max(1);
+        let (quota, rows) = (if x.is_sparse() { quota.min(cached) } else { quota }, x.rows());
         let (mut shares, mut room) = (Vec::<Vec<Job<S>>>::new(), 0);
         for Bank { step, panels } in &mut self.banks {
             // Under softmax a row's step for one panel depends on all the others.

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::frame::Columns;
 use super::rows::{Ask, Formula, Totals};
 use super::worker::Worker;
-use crate::data::{Batch, Block, Centres, Centring, Matrix, Pass, Portion, Query, ROW_WORK};
+use crate::data::{Batch, Block, Centres, Centring, Matrix, Pass, Portion, Query, ROW_WORK, in_parallel};
 use crate::error::Result;
-use crate::kernel::{Buffer, in_parallel, state, zeroed};
+use crate::kernel::{Buffer, state, zeroed};
 
 /// Products in a Gram matrix go about this many times as fast as those of a row with the weights.
 const GRAM_SPEEDUP: usize = 8;
@@ -112,7 +112,7 @@ impl Query for NewtonPass {
         }
         pass.in_slices(rows.len(), self.work_per_row(x), |start, length, threads| {
             let share = workers.len().div_ceil(threads);
-            in_parallel(&mut workers.chunks_mut(share).collect::<Vec<_>>(), |workers| {
+            in_parallel(&mut workers.chunks_mut(share).collect::<Vec<_>>(), threads, |workers| {
                 let (mut batch, mut restated) = (Batch::default(), Block::default());
                 if in_slabs {
                     return batch.each_slab(
