@@ -3,7 +3,9 @@
 use super::in_place::{Reader, Tile};
 use super::{Batch, ByRow, Centres, Element, Examples, Rows};
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, Plane, Real, Simd, padded, scalar, splat, state, update, with_kernel};
+use crate::kernel::{
+    Cursor, Kernel, Plane, Real, Simd, Span, padded, scalar, splat, state, update, with_kernel,
+};
 
 /// In a stream, a value counts as no more than this many root mean squares of its column so far, or than
 /// this share of its sum of squares. It then takes a run of huge values to change a column's scale.
@@ -54,13 +56,23 @@ impl Moments {
         }
     }
 
+    /// Starts to load what it has for the columns of a sparse row.
+    #[inline(always)]
+    pub fn prefetch(&self, span: Span) {
+        for plane in [&self.sums, &self.sums_of_squares, &self.presence] {
+            scalar(0.0).prefetch(span, 1, plane);
+        }
+    }
+
     /// Adds `rows`, less `centres`. The columns that are seen can be found afterwards, and so aren't listed.
     pub fn observe_all(&mut self, examples: Examples, mut rows: Rows, centres: Centres) -> Result<()> {
         let (x, mut batch) = (&examples.data.x, Batch::default());
         if x.is_sparse() {
             return batch.each(examples, rows, rows.len(), centres, |batch| {
-                (0..batch.block.len())
-                    .for_each(|position| self.add(scalar(0.0), batch, position, centres, false));
+                for position in 0..batch.block.len() {
+                    self.prefetch(batch.block.span_after(position));
+                    self.add(scalar(0.0), batch, position, centres, false);
+                }
                 Ok(())
             });
         }

@@ -82,7 +82,10 @@ impl<'a> Metric<'a> {
         let (scaled, zero) = (&mut scaled[start..][..values.len()], splat(simd, 0.0));
         let of_weights = match self.common_rate {
             _ if !span.is_sparse() => self.scale_each(Stacked(zero, 0.0), span, values, scaled),
-            None => self.scale_each(scalar(0.0), span, values, scaled),
+            None => {
+                scalar(0.0).prefetch(span, 1, &self.rates);
+                self.scale_each(scalar(0.0), span, values, scaled)
+            }
             Some(rate) => scale_all(zero, rate, values, scaled),
         };
         self.intercept_rate + FLOOR + of_weights

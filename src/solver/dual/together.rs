@@ -112,8 +112,7 @@ impl Sweep<'_, '_> {
         let (weights, mut scores) = (&*self.panel.planes.unshrunk, [0.0; LANES]);
         for (score, position) in scores.iter_mut().zip(first..block.len()) {
             block.fetch_ahead(position);
-            let row = block.row_as(true, position);
-            *score = scalar(0.0).dot(row.span, 1, row.values, weights) + self.panel.scalars.intercept[0];
+            *score = block.dot(scalar(0.0), position, 1, weights) + self.panel.scalars.intercept[0];
         }
         scores
     }

@@ -95,17 +95,8 @@ impl Columns {
     /// Starts to load what it has for the columns of a sparse row.
     #[inline(always)]
     pub fn prefetch(&self, span: Span) {
-        let Statistics { moments, .. } = &self.statistics;
-        let planes = [
-            &self.sizes,
-            &self.last_visits,
-            &self.arrivals,
-            &self.units,
-            &moments.sums,
-            &moments.sums_of_squares,
-            &moments.presence,
-        ];
-        for plane in planes {
+        self.statistics.moments.prefetch(span);
+        for plane in [&self.sizes, &self.last_visits, &self.arrivals, &self.units] {
             scalar(0.0).prefetch(span, 1, plane);
         }
     }
