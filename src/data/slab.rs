@@ -27,7 +27,7 @@ impl Slab {
         self.values.as_chunks().0
     }
 
-    /// The columns that aren't all zero, in order. In a table of one-hot fields most are.
+    /// The columns that aren't all zero, in order. In a table of one-hot fields most are zero.
     #[inline(always)]
     pub fn live(&self) -> &[usize] {
         &self.live

@@ -95,15 +95,22 @@ impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
 
     #[inline(always)]
     fn dot_tile(self, width: usize, _: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [Vector<S>; TILE] {
-        let (zero, plane) = (self.splat(0.0), &plane[..width * LANES]);
-        let (mut products, rows) =
-            ([zero; TILE], [&rows[0][..width], &rows[1][..width], &rows[2][..width], &rows[3][..width]]);
-        for column in 0..width {
-            for (product, row) in products.iter_mut().zip(rows) {
-                *product = zero.nth(plane, column).mul_add(row[column], *product);
-            }
-        }
-        products
+        let zero = self.splat(0.0);
+        zero.with_all_registers(
+            #[inline(always)]
+            || {
+                let (mut products, rows) = (
+                    [zero; TILE],
+                    [&rows[0][..width], &rows[1][..width], &rows[2][..width], &rows[3][..width]],
+                );
+                for (column, weights) in plane.as_chunks::<LANES>().0[..width].iter().enumerate() {
+                    for (product, row) in products.iter_mut().zip(rows) {
+                        *product = zero.load(weights).mul_add(row[column], *product);
+                    }
+                }
+                products
+            },
+        )
     }
 }
 

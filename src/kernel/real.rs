@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use fearless_simd::{Select, SimdBase, SimdFloat, SimdMask, mask64x8};
 
-use super::{LANES, Simd, Vector, math};
+use super::{LANES, Simd, Vector, apart, math};
 
 /// An argument that is either an `R`, or an `f64` that stands in each of its lanes.
 pub trait Operand<R> {
@@ -37,6 +37,8 @@ impl<S: Simd> Arithmetic<Self> for Vector<S> {}
 /// An `f64`, or a [`Vector`] of them. Methods that make a value take `self` for its instruction set.
 pub trait Real: Copy + Arithmetic<Self> + Arithmetic<f64> + Neg<Output = Self> + Operand<Self> {
     const LANES: usize;
+    /// Whether it takes several registers. There are then too few for a loop to keep more than four.
+    const IS_SPLIT: bool;
     type Mask: Copy;
 
     fn splat(self, value: f64) -> Self;
@@ -62,6 +64,9 @@ pub trait Real: Copy + Arithmetic<Self> + Arithmetic<f64> + Neg<Output = Self> +
     fn when(self, mask: Self::Mask, otherwise: impl Operand<Self>) -> Self;
     /// One bit for each lane of `mask`.
     fn bits(mask: Self::Mask) -> u8;
+
+    /// Runs a loop that needs all the registers. Where they are few, it gets a function of its own.
+    fn with_all_registers<T>(self, work: impl FnOnce() -> T) -> T;
 
     fn shift_bits_left(self, places: u32) -> Self;
     /// The bits shifted right, and joined with those of `pattern`.
@@ -177,7 +182,13 @@ macro_rules! inlined {
 
 impl Real for f64 {
     const LANES: usize = 1;
+    const IS_SPLIT: bool = false;
     type Mask = bool;
+
+    #[inline(always)]
+    fn with_all_registers<T>(self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     inlined! {
         fn splat(self, value: f64) -> Self { value }
@@ -206,7 +217,13 @@ impl Real for f64 {
 
 impl<S: Simd> Real for Vector<S> {
     const LANES: usize = LANES;
+    const IS_SPLIT: bool = <S::f64s as SimdBase<S>>::LEN < LANES;
     type Mask = mask64x8<S>;
+
+    #[inline(always)]
+    fn with_all_registers<T>(self, work: impl FnOnce() -> T) -> T {
+        if Self::IS_SPLIT { apart(|| self.simd.vectorize(work)) } else { work() }
+    }
 
     inlined! {
         fn splat(self, value: f64) -> Self { splat(self.simd, value) }

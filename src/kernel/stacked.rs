@@ -1,6 +1,6 @@
 //! The kernel for one model, and for several over wide dense rows.
 
-use super::loops::{accumulate, chains, gather, moving, scatter};
+use super::loops::{accumulate, chains, each_bit, gather, moving, scatter};
 use super::{Cursor, Kernel, LANES, Real, Span, TILE, padded, prefetch};
 
 /// Each model's weights lie together. Dense rows are walked a vector of columns at a time (`V` is a
@@ -70,10 +70,9 @@ impl<V: Real, L: Real> Stacked<V, L> {
 
 /// The positions of the set bits. A panel of one model can only have the first.
 #[inline(always)]
-fn each_model<L: Real>(mut models: u8, mut work: impl FnMut(usize)) {
-    while models != 0 {
-        work(if L::LANES == 1 { 0 } else { models.trailing_zeros() as usize });
-        models = if L::LANES == 1 { 0 } else { models & (models - 1) };
+fn each_model<L: Real>(models: u8, mut work: impl FnMut(usize)) {
+    for model in each_bit(if L::LANES == 1 { models.min(1) } else { models }) {
+        work(if L::LANES == 1 { 0 } else { model });
     }
 }
 
@@ -174,19 +173,26 @@ impl<V: Real, L: Real> Kernel for Stacked<V, L> {
 
     #[inline(always)]
     fn dot_tile(self, _: usize, models: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [L; TILE] {
-        // Two models at a time: eight chains of additions, from six loads.
-        let (mut products, mut waiting) = ([self.splat(0.0); TILE], None);
-        each_model::<L>(
-            if L::LANES == 1 { 1 } else { models },
+        let mut products = [self.splat(0.0); TILE];
+        self.1.with_all_registers(
             #[inline(always)]
-            |model| match waiting.take() {
-                Some(other) => self.dot_models([other, model], rows, plane, &mut products),
-                None => waiting = Some(model),
+            || {
+                // Eight chains of additions: for two models at a time, unless each vector has two.
+                let mut waiting = None;
+                each_model::<L>(
+                    if L::LANES == 1 { 1 } else { models },
+                    #[inline(always)]
+                    |model| match waiting.take() {
+                        _ if V::IS_SPLIT => self.dot_models([model], rows, plane, &mut products),
+                        Some(other) => self.dot_models([other, model], rows, plane, &mut products),
+                        None => waiting = Some(model),
+                    },
+                );
+                if let Some(model) = waiting {
+                    self.dot_models([model], rows, plane, &mut products);
+                }
             },
         );
-        if let Some(model) = waiting {
-            self.dot_models([model], rows, plane, &mut products);
-        }
         products
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::PanelWeights;
 use crate::data::{BLOCK_ROWS, Batch, Block, Centres, Examples, Matrix, Pass, Rows};
 use crate::error::Result;
-use crate::kernel::{Kernel, LANES, Layout, Real, TILE, with_kernel};
+use crate::kernel::{Kernel, LANES, Real, TILE, with_kernel};
 
 pub struct Scorer<'a> {
     panels: &'a [PanelWeights],
@@ -65,7 +65,7 @@ impl<'w> Scorer<'w> {
         block: &mut Block<'b>,
         scores: &'a mut [f64],
     ) -> Result<&'a mut [f64]> {
-        if self.models.len() == 1 && self.panels[0].grid.layout != Layout::Interleaved {
+        if self.models.len() == 1 {
             let PanelWeights { values, intercepts, .. } = &self.panels[0];
             x.multiply(rows, values, block, scores)?;
             scores[..block.len()].iter_mut().for_each(|score| *score += intercepts[0]);

@@ -2,7 +2,9 @@
 
 use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Row};
 use crate::error::Result;
-use crate::kernel::{Buffer, Cursor, Grid, Kernel, LANES, Lanes, Real, Scalars, State, TILE, state};
+use crate::kernel::{
+    Buffer, Cursor, Grid, Kernel, LANES, Lanes, Real, Scalars, State, TILE, each_bit, state,
+};
 use crate::problem::{Evaluation, Loss};
 
 /// The formulas of a solver, written once for all kernels. `self` is what the panels of a bank share.
@@ -251,12 +253,10 @@ impl Pulls<'_> {
     /// Writes the `new` pulls that differ from the `old`.
     #[inline(always)]
     pub fn set<R: Real>(&mut self, grid: Grid, row: u32, old: R, new: R) {
-        let (mut changed, mut lanes) = (R::bits(new.differs(old)) & grid.mask(), [0.0; LANES]);
+        let mut lanes = [0.0; LANES];
         new.store(&mut lanes);
-        while changed != 0 {
-            let lane = changed.trailing_zeros() as usize;
+        for lane in each_bit(R::bits(new.differs(old)) & grid.mask()) {
             self.values[self.index(grid.first + lane, row)] = lanes[lane];
-            changed &= changed - 1;
         }
     }
 }

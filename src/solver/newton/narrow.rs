@@ -44,18 +44,9 @@ impl LaneSums {
         vectorized!(simd => add_lines([(as_column(splat(simd, 0.0), factors), 0)], slab, slab.live(), &mut self.vector));
     }
 
-    /// Adds each row's outer product, times its curvature. Two lines at a time share their loads.
+    /// Adds each row's outer product, times its curvature.
     pub fn add_squares(&mut self, slab: &Slab, curvatures: &ByRow) {
-        vectorized!(simd => {
-            let (curvatures, live, sums) = (as_column(splat(simd, 0.0), curvatures), slab.live(), &mut *self.hessian);
-            for last in (0..live.len()).rev().step_by(2) {
-                let line = weighted_line(slab, live[last], curvatures);
-                if last > 0 {
-                    add_lines([weighted_line(slab, live[last - 1], curvatures), line], slab, &live[..last], sums);
-                }
-                add_lines([line], slab, &live[last..=last], sums);
-            }
-        });
+        vectorized!(simd => add_triangle(as_column(splat(simd, 0.0), curvatures), slab, &mut self.hessian));
     }
 
     /// Adds what it has to a `vector`, and to one triangle of a `hessian` if it has any.
@@ -71,6 +62,20 @@ impl LaneSums {
                 }
             }
         });
+    }
+}
+
+/// Two lines at a time share their loads, where the registers can hold both.
+#[inline(always)]
+fn add_triangle<R: Real>(curvatures: Column<R>, slab: &Slab, sums: &mut [f64]) {
+    let live = slab.live();
+    for last in (0..live.len()).rev().step_by(if R::IS_SPLIT { 1 } else { 2 }) {
+        let line = weighted_line(slab, live[last], curvatures);
+        let paired = if R::IS_SPLIT { 0 } else { last };
+        if paired > 0 {
+            add_lines([weighted_line(slab, live[last - 1], curvatures), line], slab, &live[..last], sums);
+        }
+        add_lines([line], slab, &live[paired..=last], sums);
     }
 }
 
