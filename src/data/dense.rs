@@ -8,7 +8,7 @@ use crate::kernel::{LANES, Real, Simd, Vector, inlined, load, padded, prefetch, 
 
 /// Rows of so many bytes are fetched one with each step, so that memory works while the steps do. Shorter ones aren't
 /// worth the trouble, and longer ones would hold the step up.
-const FETCHED_BETWEEN_STEPS: RangeInclusive<usize> = 192..=1024;
+const FETCHED_BETWEEN_STEPS: RangeInclusive<usize> = 128..=1024;
 
 /// Fills `block` with the rows it has selected, and says whether all their values are surely in range.
 #[inline(always)]
