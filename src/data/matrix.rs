@@ -226,6 +226,25 @@ impl<'a> Matrix<'a> {
         self.pattern.as_ref().map(sparse::Pattern::stored_columns)
     }
 
+    /// The column of each stored value, or of each dense one that isn't zero.
+    pub(crate) fn used_columns(&self) -> impl Iterator<Item = usize> {
+        let sparse =
+            self.pattern.iter().flat_map(|pattern| (0..pattern.stored()).map(|entry| pattern.column(entry)));
+        let dense = (0..if self.is_sparse() { 0 } else { self.rows }).flat_map(|row| self.entries(row));
+        sparse.chain(dense.filter(|entry| entry.1 != 0.0).map(|entry| entry.0))
+    }
+
+    pub(super) fn borrowed(&self) -> Matrix<'_> {
+        let values = with_slice!(Values: &self.values, values => Element::wrap(values[..].into()));
+        Matrix { values, pattern: self.pattern.clone(), ..*self }
+    }
+
+    /// A sparse matrix with its values in other `places`, of so many `columns`.
+    pub(super) fn with_columns<'b>(&'b self, places: &'b [u32], columns: usize) -> Matrix<'b> {
+        let pattern = self.pattern.as_ref().map(|pattern| pattern.with_indices(places));
+        Matrix { columns, pattern, ..self.borrowed() }
+    }
+
     /// The listed rows, which must exist, or else all rows.
     pub(crate) fn checked_rows<'b>(&self, listed: Option<&'b [u32]>) -> Result<Rows<'b>> {
         match listed.unwrap_or_default().iter().find(|&&row| row as usize >= self.rows) {

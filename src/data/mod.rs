@@ -8,6 +8,7 @@ mod distribution;
 mod in_place;
 mod matrix;
 mod moments;
+mod numbering;
 mod order;
 mod pass;
 mod query;
@@ -25,6 +26,7 @@ pub use matrix::{Element, Index, IntoMatrix, Matrix};
 #[cfg(feature = "python")]
 pub(crate) use matrix::{Indices, Values};
 pub(crate) use moments::{Moments, beyond_rounding};
+pub(crate) use numbering::{Numbering, Restated};
 pub(crate) use order::{Generator, Order, Runs, below, hold_out, seeded, shuffle};
 pub(crate) use pass::{Pass, ROW_WORK, in_parallel};
 pub(crate) use query::{Portion, Query, add_up};

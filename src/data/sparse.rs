@@ -102,6 +102,11 @@ impl<'a> Pattern<'a> {
         })))
     }
 
+    /// With other `indices`, which must be in range. A row may have one twice only if it is just to be scored.
+    pub fn with_indices<'b>(&'b self, indices: &'b [u32]) -> Pattern<'b> {
+        Pattern { indices: Indices::Narrow(indices), ..self.clone() }
+    }
+
     pub fn rows(&self) -> usize {
         self.indptr.len() - 1
     }

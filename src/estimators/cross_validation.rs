@@ -84,7 +84,9 @@ impl CrossValidation<'_> {
                 "the folds already hold rows out",
             ));
         }
-        let factors = first.params.weighing().fixed();
+        let first = first.clone().narrowed_to(&data.x, None)?;
+        let (factors, restated) = (first.params.weighing().fixed(), first.restate(&data.x)?);
+        let data = &restated.dataset(data);
         for (fold, rows) in self.training_rows.iter().enumerate() {
             let (rows, weights) = distinct_rows(Examples::new(data, factors), rows)?;
             let repeated =
@@ -92,13 +94,14 @@ impl CrossValidation<'_> {
             let mut survey = None;
             let mut source = InMemory::new(repeated.as_ref().unwrap_or(data), factors, Some(rows));
             for (alpha, setup) in setups.iter().enumerate() {
+                let setup = setup.clone().numbered(first.numbering.clone());
                 source.unshuffle();
                 let options = FitOptions { monitor: Some(&mut *monitor), ..FitOptions::default() };
                 finished(
                     alpha,
                     fold,
                     Learner::fit_rows(
-                        setup.clone(),
+                        setup,
                         &mut AllRows::Here(&mut source),
                         None,
                         None,

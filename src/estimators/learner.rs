@@ -87,6 +87,9 @@ impl Learner {
     /// Trains on `data` until the stopping rule fires or `max_iter` passes have run.
     pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Self> {
         let setup = Setup::for_fit(params, data.x.columns(), data.outputs(), data.x.is_sparse())?;
+        let setup = setup.narrowed_to(&data.x, options.start.map(|(weights, _)| weights))?;
+        let restated = setup.restate(&data.x)?;
+        let data = &restated.dataset(data);
         let (factors, mut generator) = (setup.params.weighing().fixed(), seeded(params.random_state));
         let (mut training, mut held_out) = (InMemory::weighty(data, factors)?.refuse_empty()?, None);
         if params.early_stopping && options.validation.is_none() {
@@ -106,7 +109,7 @@ impl Learner {
         )
     }
 
-    /// [`Self::fit`] on any rows, from which some may have been `held_out` by a `generator`.
+    /// [`Self::fit`] on any restated rows, from which some may have been `held_out` by a `generator`.
     pub(super) fn fit_rows(
         setup: Setup,
         rows: &mut AllRows,
@@ -116,15 +119,19 @@ impl Learner {
         survey: &mut Option<Survey>,
     ) -> Result<Self> {
         let start = start
-            .map(|(weights, intercepts)| Weights::from_rows(setup.shape, weights, intercepts))
+            .map(|(weights, intercepts)| {
+                Weights::from_rows(setup.shape, &setup.numbering, weights, intercepts)
+            })
             .transpose()?;
+        let restated = validation.map(|data| setup.restate(&data.x)).transpose()?;
+        let validation = restated.as_ref().zip(validation).map(|(restated, data)| restated.dataset(data));
         let given = |data| {
             setup
                 .check_batch(data)
                 .and_then(|()| InMemory::weighty(data, setup.params.weighing().fixed())?.refuse_empty())
         };
         let (mut validation, mut memory, mut unwatched) =
-            (validation.map(given).transpose()?, Memory::new(&setup, Origin::Trained), ());
+            (validation.as_ref().map(given).transpose()?, Memory::new(&setup, Origin::Trained), ());
         memory.generator = generator.unwrap_or(memory.generator);
         let job = Job {
             memory,
@@ -142,7 +149,10 @@ impl Learner {
 
     /// A learner with zero weights, for [`Self::partial_fit`]. `sparse` says which rows to be fastest on.
     pub fn new(params: &Params, columns: usize, outputs: Outputs, sparse: bool) -> Result<Self> {
-        let setup = Setup::new(params, columns, outputs, sparse)?;
+        Self::at_zero(Setup::for_stream(params, columns, outputs, sparse)?)
+    }
+
+    fn at_zero(setup: Setup) -> Result<Self> {
         let current =
             Current::resting(&setup, Arc::new(Weights::zeros(setup.shape)?), None, Scales::default());
         Ok(Self(Training {
@@ -161,7 +171,8 @@ impl Learner {
         intercepts: &[f64],
     ) -> Result<Self> {
         let width = (coefficients.len() / outputs.models().max(1)).max(1);
-        Self::new(params, width, outputs, width >= LIKELY_SPARSE_FROM)?.with_weights(coefficients, intercepts)
+        let setup = Setup::new(params, width, outputs, width >= LIKELY_SPARSE_FROM)?;
+        Self::at_zero(setup)?.with_weights(coefficients, intercepts)
     }
 
     /// Takes one step on each row of `data`, or fails and changes nothing. The cost follows the batch, not the
@@ -211,7 +222,7 @@ impl Learner {
 
     /// The model as it is now. Later training doesn't change it.
     pub fn model(&self) -> LinearModel {
-        self.0.current.model()
+        self.0.model()
     }
 
     /// As [`LinearModel::prediction_width`].
@@ -222,8 +233,7 @@ impl Learner {
     /// As [`LinearModel::predict`], on up to [`Params::n_jobs`] threads. Between small batches,
     /// it works out only the weights that `x` needs.
     pub fn predict<'a>(&self, x: impl IntoMatrix<'a>, what: Prediction) -> Result<Array2<f64>> {
-        let x = x.into_matrix()?;
-        self.with_model_for(&x, |model| model.predict_rows(&x, what, self.params().n_jobs))
+        self.with_model_for(&x.into_matrix()?, |model, x| model.predict_rows(&x, what, self.params().n_jobs))
     }
 
     /// As [`LinearModel::predict_into`].
@@ -235,21 +245,29 @@ impl Learner {
         output: &mut [T],
         convert: impl Fn(f64) -> T,
     ) -> Result<()> {
-        self.with_model_for(x, |model| model.predict_into(x, rows, what, output, convert))
+        self.with_model_for(x, |model, x| model.predict_into(&x, rows, what, output, convert))
     }
 
-    fn with_model_for<T>(&self, x: &Matrix, work: impl FnOnce(&LinearModel) -> T) -> T {
-        self.0.current.with_model(Some(x).filter(|x| x.columns() == self.columns()), work)
+    /// Calls `work` with `x` restated, and the model for that.
+    fn with_model_for<T>(
+        &self,
+        x: &Matrix,
+        work: impl FnOnce(&LinearModel, Matrix) -> Result<T>,
+    ) -> Result<T> {
+        let restated = self.0.setup.restate(x)?;
+        self.0.current.with_model(Some(&restated.matrix()), |model| work(model, restated.matrix()))
     }
 
     /// As [`LinearModel::score`].
     pub fn score(&self, data: &Dataset, rows: Option<&[u32]>) -> Result<f64> {
-        self.with_model_for(&data.x, |model| model.score(data, rows))
+        self.with_model_for(&data.x, |model, x| {
+            model.score(&Dataset { x, targets: data.targets.clone(), weights: data.weights }, rows)
+        })
     }
 
     /// The weights, with a row for each linear model.
     pub fn coefficients(&self) -> Result<Array2<f64>> {
-        self.0.current.with_model(None, LinearModel::coefficients)
+        self.model().coefficients()
     }
 
     /// The intercept of each linear model. For one-class it is minus the offset.
@@ -283,7 +301,7 @@ impl Learner {
 
     /// The number of columns of X.
     pub fn columns(&self) -> usize {
-        self.0.setup.shape.width
+        self.0.setup.columns()
     }
 
     /// The rows of positive weight trained on, held-out ones included, once for each pass.
@@ -317,7 +335,9 @@ impl Learner {
     /// The unit in which each column's weight was penalized.
     pub fn penalty_scales(&self) -> Vec<f64> {
         let mut units = vec![1.0; self.columns()];
-        self.0.current.scales().columns.into_iter().for_each(|(column, unit)| units[column as usize] = unit);
+        for (place, unit) in self.0.current.scales().columns {
+            self.0.setup.numbering.column(place as usize).inspect(|&column| units[column] = unit);
+        }
         units
     }
 

@@ -231,9 +231,13 @@ impl Spool {
                 _ => Learner::fit(params, data, options),
             });
         }
-        let factors = setup.params.weighing().fixed();
-        let mut training = Stored::new(&self.training, schema, factors)?;
-        let mut held_out = held_out.as_ref().map(|store| Stored::new(store, schema, factors)).transpose()?;
+        let stored = if schema.sparse { self.training.values() } else { usize::MAX };
+        let setup =
+            setup.narrowed(stored, options.start.map(|(weights, _)| weights), |numbering, most| {
+                self.training.admit_columns(numbering, most)
+            })?;
+        let mut training = Stored::new(&self.training, schema, &setup)?;
+        let mut held_out = held_out.as_ref().map(|store| Stored::new(store, schema, &setup)).transpose()?;
         let held_out = held_out.as_mut().map(|source| source as &mut dyn Source);
         Learner::fit_rows(setup, &mut AllRows::Here(&mut training), held_out, None, options, &mut None)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rows::{AllRows, Kind, Question};
-use crate::data::{Bins, Distribution, Matrix, Pass, Portion, Query, ROW_WORK};
+use crate::data::{Bins, Distribution, Matrix, Numbering, Pass, Portion, Query, ROW_WORK};
 use crate::error::Result;
 use crate::kernel::{Buffer, Shape};
 use crate::model::Weights;
@@ -51,6 +51,7 @@ impl Query for Scores {
         }
         let weights = Weights::from_rows(
             Shape::shared(x.columns(), 1, x.is_sparse()),
+            &Numbering::default(),
             &self.weights[..x.columns()],
             &[0.0],
         )?;

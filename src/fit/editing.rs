@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::widening::widened;
 use super::{Current, Memory, Origin, Record, Training};
-use crate::data::{Outputs, seeded};
+use crate::data::{Numbering, Outputs, seeded};
 use crate::error::{Error, Result, require, require_length};
 use crate::kernel::{Layout, zeroed};
 use crate::model::{Link, Weights};
-use crate::params::{ClassWeight, Params, Setup};
+use crate::params::{CheckedParams, ClassWeight, Params, Setup};
 use crate::problem::{Loss, Scales};
 
 /// Weights given without data are laid out for sparse rows from this width on.
@@ -36,8 +37,12 @@ fn successor(old: &Training, setup: Setup, weights: Arc<Weights>, origin: Origin
 }
 
 pub fn with_weights(old: &Training, coefficients: &[f64], intercepts: &[f64]) -> Result<Training> {
-    let weights = Weights::from_rows(old.setup.shape, coefficients, intercepts)?;
-    successor(old, old.setup.clone(), Arc::new(weights), Origin::Given)
+    let mut setup = old.setup.clone();
+    setup.numbering.admit_weights(coefficients, usize::MAX);
+    let next = successor(old, setup, old.current.model().weights, Origin::Given)?;
+    let next = widened(&next)?.unwrap_or(next);
+    let weights = Weights::from_rows(next.setup.shape, &next.setup.numbering, coefficients, intercepts)?;
+    Ok(Training { current: next.current.with_weights(weights), ..next })
 }
 
 pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result<Training> {
@@ -52,8 +57,9 @@ pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result
     if let ClassWeight::Given(weights) = &mut params.class_weight {
         *weights = spread(weights, positions, count, 1.0);
     }
-    let sparse = old.setup.shape.layout == Layout::Interleaved || width >= LIKELY_SPARSE_FROM;
+    let sparse = old.setup.shape.layout == Layout::Interleaved || old.setup.columns() >= LIKELY_SPARSE_FROM;
     let (setup, model) = (Setup::new(&params, width, Outputs::Classes(count), sparse)?, old.current.model());
+    let setup = Setup { numbering: old.setup.numbering.clone(), ..setup };
 
     let (rows, old_intercepts) = (model.coefficients()?, model.intercepts());
     let (mut coefficients, mut intercepts) =
@@ -68,7 +74,8 @@ pub fn with_classes(old: &Training, positions: &[usize], count: usize) -> Result
         coefficients[to * width..].iter_mut().zip(rows.row(from)).for_each(|(new, old)| *new = sign * old);
         intercepts[to] = sign * old_intercepts[from];
     }
-    let weights = Arc::new(Weights::from_rows(setup.shape, &coefficients, &intercepts)?);
+    let weights =
+        Arc::new(Weights::from_rows(setup.shape, &Numbering::default(), &coefficients, &intercepts)?);
     let mut next = successor(old, setup, weights, old.memory.origin)?;
     next.memory.totals.by_class = spread(&old.memory.totals.by_class, positions, count, 0.0);
     Ok(next)
@@ -87,27 +94,42 @@ pub fn under_params(
     params: &Params,
     work: impl FnOnce(&mut Training) -> Result<()>,
 ) -> Result<()> {
-    let (old, old_generator) = (training.setup.clone(), training.memory.generator.clone());
-    let setup = Setup { shape: old.shape, ..Setup::new(params, old.shape.width, old.outputs, false)? };
-    let generator = if params.random_state == old.params.random_state {
+    let (old, old_generator) = (training.setup.params.clone(), training.memory.generator.clone());
+    let setup = Setup::new(params, training.setup.columns(), training.setup.outputs, true)?;
+    let generator = if params.random_state == old.random_state {
         old_generator.clone()
     } else {
         seeded(params.random_state)
     };
-    if retune(training, setup.clone()) {
+    let widens = setup.has_scale_for_each_column() && training.setup.numbering.columns().is_some();
+    if !widens && retune(training, setup.params.clone()) {
         training.memory.generator = generator;
         return work(training).inspect_err(|_| {
             retune(training, old);
             training.memory.generator = old_generator;
         });
     }
-    let mut next = successor(training, setup, training.current.model().weights, training.memory.origin)?;
+    let mut next = if widens {
+        with_all_columns(training, setup)?
+    } else {
+        let setup = Setup { params: setup.params, ..training.setup.clone() };
+        successor(training, setup, training.current.model().weights, training.memory.origin)?
+    };
     (next.record.gaps, next.memory.generator) = (training.record.gaps.clone(), generator);
     work(&mut next).map(|()| *training = next)
 }
 
-/// Changes the setup in place, if the solver can go on under it.
-fn retune(training: &mut Training, setup: Setup) -> bool {
+/// The weights of a model that has only the columns in use, under a `setup` that has all. Its statistics are lost.
+fn with_all_columns(old: &Training, setup: Setup) -> Result<Training> {
+    let (rows, intercepts) = (old.model().weights.to_rows(&old.setup.numbering)?, old.model().intercepts());
+    let weights = Arc::new(Weights::from_rows(setup.shape, &setup.numbering, &rows, &intercepts)?);
+    let current = Current::resting(&setup, weights, None, Scales::default());
+    Ok(Training { setup, record: old.record.clone(), memory: old.memory.clone(), current })
+}
+
+/// Changes the parameters in place, if the solver can go on under them.
+fn retune(training: &mut Training, params: CheckedParams) -> bool {
+    let setup = Setup { params, ..training.setup.clone() };
     let follows = training.current.solver_mut().is_some_and(|solver| solver.retune(&training.setup, &setup));
     if follows {
         training.current.set_link(Link::of(&setup.params.loss));
@@ -134,9 +156,9 @@ pub fn merge(all: &[&Training], shares: Option<&[f64]>) -> Result<Training> {
 
     let (shape, loss) = (first.setup.shape, |one: &Training| format!("{:?}", one.setup.loss()));
     let (mut coefficients, mut intercepts) =
-        (zeroed::<f64>(shape.models * shape.width)?, vec![0.0; shape.models]);
+        (zeroed::<f64>(shape.models * first.setup.columns())?, vec![0.0; shape.models]);
     for (one, share) in all.iter().zip(shares) {
-        if (one.setup.outputs, one.setup.shape.width) != (first.setup.outputs, shape.width) {
+        if (one.setup.outputs, one.setup.columns()) != (first.setup.outputs, first.setup.columns()) {
             return Err(Error::Data("the models differ in their task, classes or columns".to_owned()));
         }
         if loss(one) != loss(first) {
@@ -146,7 +168,7 @@ pub fn merge(all: &[&Training], shares: Option<&[f64]>) -> Result<Training> {
                 loss(one)
             )));
         }
-        let model = one.current.model();
+        let model = one.model();
         coefficients
             .iter_mut()
             .zip(model.coefficients()?)

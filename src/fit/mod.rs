@@ -17,6 +17,7 @@ mod stream;
 mod survey;
 mod training;
 mod undo;
+mod widening;
 
 pub(crate) use driver::{Job, fit};
 pub(crate) use log::Observer;

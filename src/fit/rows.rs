@@ -41,7 +41,7 @@ pub struct Link<'a> {
 type Exchange<'a> = &'a mut dyn FnMut(Vec<u8>) -> Result<Vec<f64>>;
 
 impl<'a> Link<'a> {
-    pub fn new(&Setup { ref params, outputs, shape }: &Setup, exchange: Exchange<'a>) -> Result<Self> {
+    pub fn new(&Setup { ref params, outputs, shape, .. }: &Setup, exchange: Exchange<'a>) -> Result<Self> {
         if !params.has_optimum_to_check() || params.solver != Solver::Sgd || params.early_stopping {
             return Err(not_by_sums());
         }

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::undo::Undo;
+use super::widening::widened;
 use super::{Current, Memory, Method, Origin, Training, diagnosis};
 use crate::data::{Dataset, Examples, Pass, Rows, TAME, shuffle};
 use crate::error::{Error, Result};
@@ -15,7 +16,21 @@ pub fn partial_fit(
     data: &Dataset,
     progress: &mut dyn FnMut(usize) -> Result<()>,
 ) -> Result<()> {
-    let Training { setup, record, memory, current } = training;
+    data.check_shape(training.setup.columns(), training.setup.outputs)?;
+    let (known, numbering) = (training.setup.numbering.len(), &mut training.setup.numbering);
+    numbering.admit(data.x.used_columns(), usize::MAX);
+    let outcome = widened(training).and_then(|wider| match wider {
+        Some(mut wider) => take_batch(&mut wider, data, progress).map(|()| *training = wider),
+        None => take_batch(training, data, progress),
+    });
+    outcome.inspect_err(|_| training.setup.numbering.truncate(known))
+}
+
+fn take_batch(
+    Training { setup, record, memory, current }: &mut Training,
+    data: &Dataset,
+    progress: &mut dyn FnMut(usize) -> Result<()>,
+) -> Result<()> {
     let (params, weighing) = (&setup.params, setup.params.weighing());
     if params.early_stopping {
         return Err(Error::conflict(
@@ -27,6 +42,8 @@ pub fn partial_fit(
     if params.solver != Solver::Sgd {
         return Err(Error::conflict(format_args!("solver=\"{}\"", params.solver), "partial_fit", "use fit"));
     }
+    let restated = setup.restate(&data.x)?;
+    let data = &restated.dataset(data);
     setup.check_batch(data)?;
     let mut order = Examples::new(data, weighing.fixed()).weighty_rows()?;
     if order.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::data::{Generator, Matrix, Statistics, Totals, seeded};
+use crate::data::{Generator, Matrix, Numbering, Statistics, Totals, seeded};
 use crate::error::Result;
 use crate::kernel::Span;
 use crate::model::{LinearModel, Link, Weights};
@@ -18,6 +18,13 @@ pub struct Training {
     pub record: Record,
     pub memory: Memory,
     pub current: Current,
+}
+
+impl Training {
+    /// The model of the caller's columns.
+    pub fn model(&self) -> LinearModel {
+        LinearModel { numbering: self.setup.numbering.clone(), ..self.current.model() }
+    }
 }
 
 /// What a stream remembers apart from its solver.
@@ -48,7 +55,7 @@ pub enum Origin {
     Trained,
 }
 
-/// The weights as they are now. A solver leaves the model stale, so that a small batch needn't touch all of it.
+/// The weights as they are now, for restated rows. A solver leaves the model stale, so that a small batch needn't touch all of it.
 pub struct Current {
     served: RwLock<Served>,
     solver: Option<Box<dyn Online>>,
@@ -71,7 +78,12 @@ impl Current {
         statistics: Option<Arc<Statistics>>,
         scales: Scales,
     ) -> Self {
-        let model = LinearModel { weights, outputs: setup.outputs, link: Link::of(&setup.params.loss) };
+        let model = LinearModel {
+            weights,
+            outputs: setup.outputs,
+            link: Link::of(&setup.params.loss),
+            numbering: Numbering::default(),
+        };
         Self {
             served: RwLock::new(Served { model, stale: false, patched: 0 }),
             solver: None,
@@ -97,6 +109,12 @@ impl Current {
         let served = self.served.get_mut().unwrap_or_else(PoisonError::into_inner);
         (served.stale, served.patched) = (self.solver.is_some(), 0);
         self.solver.as_deref_mut()
+    }
+
+    /// One that is at rest, with other `weights` of its shape.
+    pub fn with_weights(mut self, weights: Weights) -> Self {
+        self.served.get_mut().unwrap_or_else(PoisonError::into_inner).model.weights = Arc::new(weights);
+        self
     }
 
     pub fn set_link(&mut self, link: Link) {

@@ -171,8 +171,9 @@ impl<'a> Archive<'a> {
         }
     }
 
-    pub fn weights(&self, shape: Shape) -> Result<Weights> {
-        let columns = self.columns_or_all("columns", shape.width)?;
+    pub fn weights(&self, setup @ &Setup { shape, .. }: &Setup) -> Result<Weights> {
+        let mut columns = self.columns_or_all("columns", setup.columns())?;
+        setup.numbering.replace_by_places(&mut columns, shape.width);
         let (coefficients, intercepts) = (self.floats("coef")?, self.floats("intercept")?);
         let fits = intercepts.len() == shape.models && coefficients.len() == shape.models * columns.len();
         if !fits || !coefficients.iter().chain(&intercepts).all(|value| value.is_finite()) {

@@ -11,12 +11,12 @@ use serde_json::Value;
 
 use super::archive::{Archive, Draft, Notes, contradiction, read_setup, unusable};
 use super::version_1;
-use crate::data::{Outputs, Statistics};
+use crate::data::{Numbering, Outputs, Statistics};
 use crate::error::{Error, Result};
 use crate::fit::{Current, Memory, Record, Training};
 use crate::kernel::{Grid, Layout, Shape, State, zeroed};
 use crate::model::Link;
-use crate::params::{CheckedParams, Solver};
+use crate::params::{CheckedParams, Setup, Solver};
 use crate::problem::Scales;
 use crate::solver::{self, Start};
 
@@ -45,6 +45,8 @@ struct ModelHeader {
 struct TrainingHeader {
     params: CheckedParams,
     layout: Layout,
+    /// The width of a model that has only the columns of the tensor `numbering`.
+    room: Option<usize>,
     record: Record,
     memory: Memory,
     /// Whose fields the `state` tensors are: a solver's, or only the column statistics'.
@@ -63,7 +65,7 @@ pub fn to_bytes(Training { setup, record, memory, current }: &Training, notes: &
     let (params, record, memory) = (setup.params.clone(), record.clone(), memory.clone());
     let header = Header {
         model: ModelHeader {
-            width,
+            width: setup.columns(),
             outputs: model.outputs,
             link: model.link,
             classes,
@@ -73,6 +75,7 @@ pub fn to_bytes(Training { setup, record, memory, current }: &Training, notes: &
         training: TrainingHeader {
             params,
             layout,
+            room: setup.numbering.columns().map(|_| width),
             record,
             memory,
             state: state.map(|(name, _)| name.to_owned()),
@@ -85,7 +88,10 @@ pub fn to_bytes(Training { setup, record, memory, current }: &Training, notes: &
 
     let (mut draft, mut used) = (Draft::default(), zeroed(width)?);
     model.weights.panels.iter().for_each(|panel| mark_used(&mut used, panel.grid, &panel.values));
-    let columns = write_columns(&mut draft, "columns", &used);
+    let columns = match setup.numbering.columns() {
+        Some(numbered) => write_numbered_columns(&mut draft, numbered, &used),
+        None => write_columns(&mut draft, "columns", &used),
+    };
     let mut coefficients = zeroed(models * columns.len())?;
     let weights = model
         .weights
@@ -124,6 +130,17 @@ fn write_columns(draft: &mut Draft, name: &str, used: &[bool]) -> Vec<u32> {
     listed
 }
 
+/// Lists the columns of a numbering, and those of them that are `used` in rising order. Returns the places of these.
+fn write_numbered_columns(draft: &mut Draft, numbered: &[u32], used: &[bool]) -> Vec<u32> {
+    let mut pairs =
+        Vec::from_iter(numbered.iter().copied().zip(0..).filter(|pair: &(u32, u32)| used[pair.1 as usize]));
+    pairs.sort_unstable();
+    let (columns, places) = pairs.into_iter().unzip();
+    draft.integers("numbering", numbered.to_vec());
+    draft.integers("columns", columns);
+    places
+}
+
 /// Each field becomes one tensor, with the values of one panel after another.
 fn write_state(draft: &mut Draft, state: &dyn State, width: usize) -> Result<()> {
     let (mut used, mut fields) = (zeroed(width)?, BTreeMap::<_, Vec<f64>>::new());
@@ -148,7 +165,7 @@ fn cells(grid: Grid, columns: &[u32]) -> impl Iterator<Item = usize> {
 pub fn from_bytes(bytes: &[u8]) -> Result<(Training, Notes)> {
     let archive = Archive::open(bytes, VERSION)?;
     let (training, notes) = if archive.version == 1 { version_1::read(&archive)? } else { read(&archive)? };
-    let (width, outputs) = (training.setup.shape.width, training.setup.outputs);
+    let (width, outputs) = (training.setup.columns(), training.setup.outputs);
     let consistent = notes.feature_names.as_ref().is_none_or(|names| names.len() == width)
         && notes.classes.as_ref().is_none_or(|classes| outputs == Outputs::Classes(classes.len()))
         && training.record.steps.max(training.memory.totals.rows) < 1 << 62
@@ -157,22 +174,25 @@ pub fn from_bytes(bytes: &[u8]) -> Result<(Training, Notes)> {
 }
 
 fn read(archive: &Archive) -> Result<(Training, Notes)> {
-    let Header { model, training: TrainingHeader { params, layout, record, memory, state }, python } =
+    let Header { model, training: TrainingHeader { params, layout, room, record, memory, state }, python } =
         archive.header()?;
     if model.encoder.is_some() {
         return Err(unusable("it has an encoder, which this release can't apply: upgrade schuss"));
     }
-    let setup = read_setup(&params, model.width, model.outputs, layout)?;
-    let weights = archive.weights(setup.shape)?;
+    let mut setup = read_setup(&params, model.width, model.outputs, layout)?;
+    if let Some(room) = room {
+        setup = read_numbering(archive, setup, room)?;
+    }
+    let (weights, width) = (archive.weights(&setup)?, setup.shape.width);
     let current = match state.as_deref() {
         None | Some(STATISTICS) => {
-            let mut statistics = state.map(|_| Statistics::empty(model.width)).transpose()?;
+            let mut statistics = state.map(|_| Statistics::empty(width)).transpose()?;
             if let Some(statistics) = &mut statistics {
-                read_state(archive, statistics, model.width)?;
+                read_state(archive, statistics, width)?;
                 statistics.rebuild();
             }
             let (columns, units) =
-                (archive.columns("penalty_scale.columns", model.width)?, archive.floats("penalty_scale")?);
+                (archive.columns("penalty_scale.columns", width)?, archive.floats("penalty_scale")?);
             let scales = Scales {
                 columns: columns.into_iter().zip(units).collect(),
                 targets: archive.floats("target_scale")?,
@@ -187,7 +207,7 @@ fn read(archive: &Archive) -> Result<(Training, Notes)> {
             if solver.name() != name {
                 return Err(contradiction());
             }
-            read_state(archive, &mut *solver, model.width)?;
+            read_state(archive, &mut *solver, width)?;
             solver.rebuild();
             Current::of_solver(&setup, solver)?
         }
@@ -196,6 +216,18 @@ fn read(archive: &Archive) -> Result<(Training, Notes)> {
         Training { setup, record, memory, current },
         Notes { classes: model.classes, feature_names: model.feature_names, python },
     ))
+}
+
+fn read_numbering(archive: &Archive, setup: Setup, room: usize) -> Result<Setup> {
+    let (columns, mut numbering) =
+        (archive.columns("numbering", setup.columns())?, Numbering::empty(setup.columns()));
+    numbering.admit(columns.iter().map(|&column| column as usize), usize::MAX);
+    let is_possible = numbering.len() == columns.len()
+        && (numbering.room()..=Numbering::GROWTH * numbering.room()).contains(&room)
+        && setup.shape.layout != Layout::Stacked
+        && !setup.has_scale_for_each_column();
+    let setup = Setup { shape: Shape { width: room, ..setup.shape }, numbering, ..setup };
+    if is_possible { Ok(setup) } else { Err(contradiction()) }
 }
 
 fn read_state(archive: &Archive, state: &mut dyn State, width: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::Pod;
 
 use super::{Lists, Table};
-use crate::data::{Dataset, Matrix, Outputs, Targets};
+use crate::data::{Dataset, Matrix, Numbering, Outputs, Targets};
 use crate::error::{Error, Result};
 
 const BLOCK_BYTES: usize = 1 << 14;
@@ -107,6 +107,22 @@ impl Store {
 
     pub fn bytes(&self) -> u64 {
         self.offsets[self.blocks()]
+    }
+
+    /// About how many sparse values it has.
+    pub fn values(&self) -> usize {
+        self.bytes() as usize / (size_of::<f64>() + size_of::<u32>())
+    }
+
+    /// As [`Numbering::admit`], for the columns of those.
+    pub fn admit_columns(&self, numbering: &mut Numbering, most: usize) -> Result<()> {
+        for block in 0..self.blocks() {
+            if numbering.len() <= most {
+                let columns = self.read(block..block + 1)?.table.columns;
+                numbering.admit(columns.into_iter().map(|column| column as usize), most);
+            }
+        }
+        Ok(())
     }
 
     pub fn read(&self, blocks: impl Iterator<Item = usize> + Clone) -> Result<Weighted> {

@@ -5,9 +5,12 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::read_ahead;
 use super::store::{Schema, Store};
-use crate::data::{Chunk, Examples, Generator, Order, Rows, Source, Visitor, below, seeded, shuffle};
+use crate::data::{
+    Chunk, Examples, Generator, Numbering, Order, Rows, Source, Visitor, below, seeded, shuffle,
+};
 use crate::error::Result;
 use crate::kernel::Buffer;
+use crate::params::Setup;
 
 /// A chunk, within which rows are shuffled, has one block from each of this many stretches of the file. It is
 /// thus a fair sample even of a file that is sorted.
@@ -16,6 +19,7 @@ const STRETCHES: usize = 512;
 pub struct Stored<'a> {
     store: &'a Store,
     schema: Schema<'a>,
+    numbering: Numbering,
     factors: Vec<f64>,
     rows: usize,
     /// The rows' dual variables, block after block, and how many each row has.
@@ -23,9 +27,18 @@ pub struct Stored<'a> {
 }
 
 impl<'a> Stored<'a> {
-    /// The rows whose class has a positive factor.
-    pub fn new(store: &'a Store, schema: Schema<'a>, factors: &[f64]) -> Result<Self> {
-        let mut stored = Self { store, schema, factors: factors.to_vec(), rows: store.rows, duals: None };
+    /// The rows whose class has a positive factor, restated for a `setup`.
+    pub fn new(store: &'a Store, schema: Schema<'a>, setup: &Setup) -> Result<Self> {
+        let (schema, factors) =
+            (Schema { width: setup.shape.width, ..schema }, setup.params.weighing().fixed());
+        let mut stored = Self {
+            store,
+            schema,
+            numbering: setup.numbering.clone(),
+            factors: factors.to_vec(),
+            rows: store.rows,
+            duals: None,
+        };
         if factors.contains(&0.0) {
             let mut rows = 0;
             stored.pass(Order::AsGiven, &mut |chunk| {
@@ -56,7 +69,12 @@ impl<'a> Stored<'a> {
         visit: Visitor,
     ) -> Result<()> {
         let (store, failure) = (self.store, |error| self.store.failure(error));
-        let tables = chunks.iter().map(|blocks| Ok((blocks, store.read(blocks.iter().copied())?)));
+        let (numbering, room) = (&self.numbering, self.schema.width);
+        let tables = chunks.iter().map(|blocks| {
+            let mut rows = store.read(blocks.iter().copied())?;
+            numbering.replace_by_places(&mut rows.table.columns, room);
+            Ok((blocks, rows))
+        });
         read_ahead(tables, |(blocks, table)| {
             let mut duals =
                 Buffer::zeros(self.duals.as_ref().map_or(0, |(_, count)| count * table.weights.len()))?;

@@ -72,7 +72,7 @@ pub fn read(archive: &Archive) -> Result<(Training, Notes)> {
         params.learning_rate = *schedule;
     }
     let setup = read_setup(&params, shape.width, *outputs, shape.layout)?;
-    let weights = Arc::new(archive.weights(setup.shape)?);
+    let weights = Arc::new(archive.weights(&setup)?);
     let current = if header.dials.is_empty() || setup.params.is_scale_free() {
         let statistics =
             header.tally.as_ref().map(|tally| read_statistics(archive, tally, shape.width)).transpose()?;

@@ -15,9 +15,11 @@ pub(crate) use score::score;
 pub(crate) use scorer::Scorer;
 pub(crate) use weights::{PanelWeights, Weights};
 
-use crate::data::{BLOCK_ROWS, Dataset, InMemory, IntoMatrix, Matrix, Outputs, Pass, ROW_WORK, Rows};
+use crate::data::{
+    BLOCK_ROWS, Dataset, InMemory, IntoMatrix, Matrix, Numbering, Outputs, Pass, ROW_WORK, Restated, Rows,
+};
 use crate::error::{Error, Result, require_length};
-use crate::kernel::{Shape, zeroed};
+use crate::kernel::zeroed;
 
 /// A piece of a prediction has about this many values of X, which stay in the second-level cache.
 const PIECE_VALUES: usize = 1 << 15;
@@ -65,6 +67,7 @@ pub struct LinearModel {
     pub(crate) weights: Arc<Weights>,
     pub(crate) outputs: Outputs,
     pub(crate) link: Link,
+    pub(crate) numbering: Numbering,
 }
 
 impl Debug for LinearModel {
@@ -78,7 +81,7 @@ impl Debug for LinearModel {
 impl LinearModel {
     /// The number of columns of X.
     pub fn columns(&self) -> usize {
-        self.weights.shape.width
+        self.numbering.width(self.weights.shape.width)
     }
 
     /// What is predicted.
@@ -88,10 +91,9 @@ impl LinearModel {
 
     /// The weights, with a row for each linear model.
     pub fn coefficients(&self) -> Result<Array2<f64>> {
-        let Shape { width, models, .. } = self.weights.shape;
-        let mut rows = zeroed(models * width)?;
-        self.weights.write_rows(&mut rows);
-        Ok(Array2::from_shape_vec((models, width), rows).expect("the length is the product"))
+        let (shape, rows) =
+            ((self.weights.shape.models, self.columns()), self.weights.to_rows(&self.numbering)?);
+        Ok(Array2::from_shape_vec(shape, rows).expect("the length is the product"))
     }
 
     /// The intercept of each linear model. For one-class it is minus the offset.
@@ -111,8 +113,9 @@ impl LinearModel {
 
     pub(crate) fn predict_rows(&self, x: &Matrix, what: Prediction, threads: usize) -> Result<Array2<f64>> {
         let shape = (x.rows(), self.prediction_width(what));
-        let mut values = zeroed(shape.0.saturating_mul(shape.1))?;
-        self.check(x.columns(), what)?;
+        let (mut values, restated) = (zeroed(shape.0.saturating_mul(shape.1))?, self.restate(x)?);
+        let x = &restated.matrix();
+        self.check(what)?;
         self.in_pieces((x.rows(), x.stored()), threads, &mut values, |rows, output| {
             self.write(x, Rows::Between(rows.start, rows.end), what, output, |value| value)
         })?;
@@ -128,10 +131,11 @@ impl LinearModel {
         output: &mut [T],
         convert: impl Fn(f64) -> T,
     ) -> Result<()> {
-        self.check(x.columns(), what)?;
+        let restated = self.restate(x)?;
+        self.check(what)?;
         let rows = x.checked_rows(rows)?;
         require_length("the output", output.len(), rows.len() * self.prediction_width(what))?;
-        self.write(x, rows, what, output, convert)
+        self.write(&restated.matrix(), rows, what, output, convert)
     }
 
     /// Has `predict` fill the `output` for so many rows and stored values, a piece at a time on up to so many `threads`.
@@ -156,10 +160,11 @@ impl LinearModel {
         })
     }
 
-    fn check(&self, columns: usize, what: Prediction) -> Result<()> {
-        if columns != self.columns() {
-            return Err(Error::Width { found: columns, expected: self.columns() });
-        }
+    fn restate<'a>(&self, x: &'a Matrix<'a>) -> Result<Restated<'a>> {
+        self.numbering.restate(x, self.weights.shape.width)
+    }
+
+    fn check(&self, what: Prediction) -> Result<()> {
         let probabilities = matches!(what, Prediction::Probability | Prediction::LogProbability);
         if probabilities && !self.link.has_probabilities() {
             return Err(Error::conflict(
@@ -200,6 +205,8 @@ impl LinearModel {
     pub fn score(&self, data: &Dataset, rows: Option<&[u32]>) -> Result<f64> {
         data.check_shape(self.columns(), self.outputs)?;
         data.x.checked_rows(rows)?;
+        let restated = self.restate(&data.x)?;
+        let data = &restated.dataset(data);
         let mut source = InMemory::new(data, &[], rows.map(<[u32]>::to_vec));
         score(&self.weights, self.link, &mut source, &mut Pass { threads: 1, progress: &mut |_| Ok(()) })
     }

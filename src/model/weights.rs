@@ -1,9 +1,9 @@
 //! The weights that predict, in the caller's coordinates.
 
 use super::Scorer;
-use crate::data::Centres;
+use crate::data::{Centres, Numbering};
 use crate::error::{Error, Result, require_length};
-use crate::kernel::{Buffer, Grid, LANES, Lanes, Shape};
+use crate::kernel::{Buffer, Grid, LANES, Lanes, Shape, zeroed};
 
 /// The weights and intercepts of one panel.
 pub struct PanelWeights {
@@ -54,9 +54,15 @@ impl Weights {
         Ok(Self { shape, panels: shape.grids().map(panel).collect::<Result<_>>()? })
     }
 
-    /// `coefficients` holds the weights of one model after another.
-    pub fn from_rows(shape: Shape, coefficients: &[f64], intercepts: &[f64]) -> Result<Self> {
-        require_length("coef", coefficients.len(), shape.models.saturating_mul(shape.width))?;
+    /// `coefficients` holds the weights of one model after another. Those that aren't zero must have places.
+    pub fn from_rows(
+        shape: Shape,
+        numbering: &Numbering,
+        coefficients: &[f64],
+        intercepts: &[f64],
+    ) -> Result<Self> {
+        let width = numbering.width(shape.width);
+        require_length("coef", coefficients.len(), shape.models.saturating_mul(width))?;
         require_length("intercept", intercepts.len(), shape.models)?;
         if let Some(value) = coefficients.iter().chain(intercepts).find(|value| !value.is_finite()) {
             return Err(Error::Data(format!("coef and intercept must be finite, but hold {value}")));
@@ -64,10 +70,9 @@ impl Weights {
         let mut model = Self::zeros(shape)?;
         for PanelWeights { grid, values, intercepts: own } in &mut model.panels {
             own[..grid.models].copy_from_slice(&intercepts[grid.first..][..grid.models]);
-            for column in 0..shape.width {
+            for (place, column) in numbering.pairs(0..shape.width) {
                 for lane in 0..grid.models {
-                    values[grid.cell(lane, column)] =
-                        coefficients[(grid.first + lane) * shape.width + column];
+                    values[grid.cell(lane, place)] = coefficients[(grid.first + lane) * width + column];
                 }
             }
         }
@@ -82,20 +87,21 @@ impl Weights {
     }
 
     /// The inverse of [`Self::from_rows`].
-    pub fn write_rows(&self, coefficients: &mut [f64]) {
+    pub fn to_rows(&self, numbering: &Numbering) -> Result<Vec<f64>> {
         // A run of columns at a time, so that both sides stay in cache.
         const RUN: usize = 256;
-        let width = self.shape.width;
+        let (room, width) = (self.shape.width, numbering.width(self.shape.width));
+        let mut coefficients = zeroed(self.shape.models.saturating_mul(width))?;
         for PanelWeights { grid, values, .. } in &self.panels {
-            for start in (0..width).step_by(RUN) {
+            for start in (0..room).step_by(RUN) {
                 for lane in 0..grid.models {
-                    let row = &mut coefficients[(grid.first + lane) * width..][start..width.min(start + RUN)];
-                    row.iter_mut()
-                        .zip(start..)
-                        .for_each(|(weight, column)| *weight = values[grid.cell(lane, column)]);
+                    let row = &mut coefficients[(grid.first + lane) * width..];
+                    let pairs = numbering.pairs(start..room.min(start + RUN));
+                    pairs.for_each(|(place, column)| row[column] = values[grid.cell(lane, place)]);
                 }
             }
         }
+        Ok(coefficients)
     }
 
     /// Each model's panel, and its lane there.
