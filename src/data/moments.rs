@@ -1,10 +1,11 @@
 //! The weighted sums of each column's values, and of their squares.
 
 use super::in_place::{Reader, Tile};
-use super::{Batch, ByRow, Centres, Element, Examples, Rows};
+use super::{Batch, ByRow, Centres, Element, Examples, Matrix, Pass, Rows};
 use crate::error::Result;
 use crate::kernel::{
-    Cursor, Kernel, Plane, Real, Simd, Span, padded, scalar, splat, state, update, with_kernel,
+    Buffer, Cursor, Plane, Real, Simd, Span, Walker, padded, prefetch, scalar, splat, state, update,
+    with_kernel,
 };
 
 /// In a stream, a value counts as no more than this many root mean squares of its column so far, or than
@@ -13,6 +14,8 @@ const LARGEST_SURPRISE: f64 = 10.0;
 const LARGEST_SHARE: f64 = 0.05;
 /// Values that differ by less than this share are taken to be the same.
 pub const ROUNDING: f64 = 16.0 * f64::EPSILON;
+/// A column's three sums in a tally, padded so that they never span two cache lines.
+const TALLY: usize = 4;
 
 /// Sums over centred rows.
 pub struct Moments {
@@ -65,17 +68,61 @@ impl Moments {
     }
 
     /// Adds `rows`, less `centres`. The columns that are seen can be found afterwards, and so aren't listed.
-    pub fn observe_all(&mut self, examples: Examples, mut rows: Rows, centres: Centres) -> Result<()> {
-        let (x, mut batch) = (&examples.data.x, Batch::default());
-        if x.is_sparse() {
-            return batch.each(examples, rows, rows.len(), centres, |batch| {
+    pub fn observe_all(
+        &mut self,
+        examples: Examples,
+        rows: Rows,
+        centres: Centres,
+        pass: &mut Pass,
+    ) -> Result<()> {
+        let (x, width) = (&examples.data.x, self.sums.grid.width);
+        // Together, the sums of a column are one miss in the cache and not three.
+        let is_worth_tally = x.is_sparse() && rows.len() * x.row_length() > width;
+        let mut tally = Buffer::zeros(if is_worth_tally { TALLY * width } else { 0 })?;
+        pass.in_slices(rows.len(), Self::work_per_row(x), |start, length, _| {
+            let rows = rows.skip(start).take(length);
+            if !x.is_sparse() {
+                return self.observe_dense(examples, rows, centres);
+            }
+            Batch::default().each(examples, rows, length, centres, |batch| {
                 for position in 0..batch.block.len() {
-                    self.prefetch(batch.block.span_after(position));
-                    self.add(scalar(0.0), batch, position, centres, false);
+                    match is_worth_tally {
+                        true => self.tally(batch, position, centres, tally.as_chunks_mut().0),
+                        false => self.add(scalar(0.0), batch, position, centres, false),
+                    }
                 }
                 Ok(())
-            });
+            })
+        })?;
+        for (column, [sum, squares, presence, _]) in tally.as_chunks::<TALLY>().0.iter().enumerate() {
+            self.sums[column] += sum;
+            self.sums_of_squares[column] += squares;
+            self.presence[column] += presence;
         }
+        Ok(())
+    }
+
+    pub fn work_per_row(x: &Matrix) -> usize {
+        x.work_per_row() * if x.is_sparse() { 4 } else { 2 }
+    }
+
+    fn tally(&mut self, batch: &Batch, position: usize, centres: Centres, tally: &mut [[f64; TALLY]]) {
+        let (row, weight) = (batch.block.row_as(true, position), batch.weights[position]);
+        self.count(&[weight], row.values.len(), false);
+        batch.block.fetch_ahead(position);
+        batch.block.span_after(position).columns().for_each(|column| prefetch(tally, column));
+        // Staged rows start with the centred columns, and have no other zeros.
+        for (entry, (&column, &value)) in
+            row.span.listed.unwrap_or_default().iter().zip(row.values).enumerate()
+        {
+            let is_set = entry >= centres.columns.len() || value != -centres.values[column as usize];
+            let sums = tally[column as usize].first_chunk_mut().expect("it has room for three");
+            *sums = with_value(*sums, value, is_set, weight);
+        }
+    }
+
+    fn observe_dense(&mut self, examples: Examples, mut rows: Rows, centres: Centres) -> Result<()> {
+        let (x, mut batch) = (&examples.data.x, Batch::default());
         while !rows.is_empty() {
             examples.write_weights(rows, &mut batch.weights);
             let weights = &batch.weights;
@@ -95,11 +142,11 @@ impl Moments {
     pub fn observe(&mut self, batch: &Batch, position: usize, centres: Centres, wary: bool) {
         let span = batch.block.row(position).span;
         span.listed.unwrap_or_default().iter().for_each(|&column| self.include(column as usize));
-        with_kernel!(columns: span.is_sparse(), kernel => self.add(kernel, batch, position, centres, wary));
+        with_kernel!(formulas on columns: span.is_sparse(), kernel => self.add(kernel, batch, position, centres, wary));
     }
 
     #[inline(always)]
-    fn add<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize, centres: Centres, wary: bool) {
+    fn add<K: Walker>(&mut self, kernel: K, batch: &Batch, position: usize, centres: Centres, wary: bool) {
         let (row, weight) = (batch.block.row_as(K::SPARSE, position), batch.weights[position]);
         batch.block.fetch_ahead(position);
         self.count(&[weight], row.values.len(), !K::SPARSE);

@@ -110,24 +110,29 @@ impl Statistics {
         (squared_weight / total_weight * (rows / total_weight)).max(1.0).min(rows.max(1.0))
     }
 
+    #[inline]
     fn per_weight(&self, sum: f64) -> f64 {
         sum / self.moments.total_weight.max(f64::MIN_POSITIVE)
     }
 
     /// The weighted mean of a column, less its centre.
+    #[inline]
     pub fn offset(&self, column: usize) -> f64 {
         self.per_weight(self.moments.sums[column])
     }
 
+    #[inline]
     pub fn mean(&self, column: usize) -> f64 {
         self.centring.centres[column] + self.offset(column)
     }
 
+    #[inline]
     pub fn variance(&self, column: usize) -> f64 {
         f64::max(self.per_weight(self.moments.sums_of_squares[column]) - self.offset(column).powi(2), 0.0)
     }
 
     /// Whether a column varies by no more than its values' last few digits.
+    #[inline]
     pub fn is_constant(&self, column: usize) -> bool {
         // Without a centre, the variance is a difference of two large sums.
         let lost = self.moments.rows.sqrt() * f64::EPSILON * self.offset(column).powi(2);
@@ -144,11 +149,13 @@ impl Statistics {
     }
 
     /// `m`: the mean over the rows of weight × (value − centre)².
+    #[inline]
     pub fn moment(&self, column: usize) -> f64 {
         self.moments.sums_of_squares[column] / self.moments.rows.max(1.0)
     }
 
     /// The share of the weight whose rows aren't zero in a column.
+    #[inline]
     pub fn presence(&self, column: usize) -> f64 {
         self.per_weight(self.moments.presence[column])
     }

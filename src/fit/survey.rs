@@ -278,7 +278,7 @@ impl Query for Columns {
     type Sums = Moments;
 
     fn work_per_row(&self, x: &Matrix) -> usize {
-        x.work_per_row() * if x.is_sparse() { 4 } else { 2 }
+        Moments::work_per_row(x)
     }
 
     fn zeros(&self) -> Result<Moments> {
@@ -294,9 +294,7 @@ impl Query for Columns {
         let unweighted = (!self.weighted).then(|| Dataset { weights: None, ..examples.data.clone() });
         let examples = unweighted.as_ref().map_or(examples, |data| data::Examples::new(data, &[]));
         let centring = Centring::new(self.width, &self.centres)?;
-        pass.in_slices(rows.len(), self.work_per_row(&examples.data.x), |start, length, _| {
-            moments.observe_all(examples, rows.skip(start).take(length), centring.centres())
-        })
+        moments.observe_all(examples, rows, centring.centres(), pass)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The kernel for several models over sparse or narrow rows.
 
 use super::loops::{accumulate, chains, gather, moving, scatter};
-use super::{Cursor, Kernel, LANES, Real, Simd, Span, TILE, Vector, prefetch, splat};
+use super::{Cursor, Kernel, LANES, Real, Simd, Span, TILE, Vector, Walker, prefetch, splat};
 
 /// The models' weights for one column lie together, in one cache line, and are worked on as one vector.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl<S: Simd, const SPARSE: bool> Interleaved<S, SPARSE> {
     }
 }
 
-impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
+impl<S: Simd, const SPARSE: bool> Walker for Interleaved<S, SPARSE> {
     const SPARSE: bool = SPARSE;
     type Lanes = Vector<S>;
     type Value = Vector<S>;
@@ -61,7 +61,9 @@ impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
             }
         }
     }
+}
 
+impl<S: Simd, const SPARSE: bool> Kernel for Interleaved<S, SPARSE> {
     #[inline(always)]
     fn dot_sparse(self, span: Span, _: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Vector<S> {
         gather(self.splat(0.0), span, values, plane, next)

@@ -1,6 +1,7 @@
 //! Arithmetic on rows and weights: instruction sets, layouts, buffers and threads. All `unsafe` is here.
 
 mod buffer;
+mod gathered;
 mod interleaved;
 mod loops;
 mod math;
@@ -14,9 +15,10 @@ mod state;
 mod threads;
 
 pub(crate) use buffer::{Buffer, zeroed};
+pub(crate) use gathered::Gathered;
 pub(crate) use interleaved::Interleaved;
 pub(crate) use loops::each_bit;
-pub(crate) use operations::{Cursor, Kernel, TILE, fold, update, with_kernel};
+pub(crate) use operations::{Cursor, Kernel, TILE, Walker, fold, update, with_kernel};
 pub(crate) use real::{Real, load, splat, transpose};
 pub(crate) use shape::{Grid, Layout, Shape};
 pub(crate) use simd::{

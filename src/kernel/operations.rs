@@ -37,9 +37,9 @@ pub trait Cursor: Copy {
     }
 }
 
-/// The row operations on one panel. `models` has a bit for each model that needs the work; a kernel may
+/// The walks over one panel. `models` has a bit for each model that needs the work; a walker may
 /// do it for the others too, so a formula must leave those as they are.
-pub trait Kernel: Copy {
+pub trait Walker: Copy {
     const SPARSE: bool;
     type Lanes: Real;
     type Value: Real;
@@ -54,20 +54,6 @@ pub trait Kernel: Copy {
         term: impl FnMut(Self::At, Self::Value) -> Self::Value,
     ) -> Self::Lanes;
     fn update(self, span: Span, models: u8, change: impl FnMut(Self::At));
-    /// The cells of the `next` columns are fetched along the way.
-    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Self::Lanes;
-    /// Adds `factor` times a sparse row to a plane.
-    fn add_sparse(self, span: Span, factor: Self::Lanes, values: &[f64], plane: &mut [f64]);
-    /// Adds multiples of dense rows to a plane.
-    fn add_dense<const ROWS: usize>(
-        self,
-        width: usize,
-        factors: [Self::Lanes; ROWS],
-        rows: [&[f64]; ROWS],
-        plane: &mut [f64],
-    );
-    /// The products of four dense rows with a plane.
-    fn dot_tile(self, width: usize, models: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [Self::Lanes; TILE];
 
     /// A sum over a row.
     #[inline(always)]
@@ -78,20 +64,6 @@ pub trait Kernel: Copy {
         term: impl FnMut(Self::At, Self::Value) -> Self::Value,
     ) -> Self::Lanes {
         self.fold::<true>(span, models, term)
-    }
-
-    /// The product of a plane with `values`, which have the columns of `span`.
-    #[inline(always)]
-    fn dot(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
-        if Self::SPARSE {
-            return self.dot_sparse(span, models, values, plane, &[]);
-        }
-        self.sum(
-            span,
-            models,
-            #[inline(always)]
-            |at, sum| at.entry(values).mul_add(at.cell(plane), sum),
-        )
     }
 
     /// Whether rows would wait for their cells of `plane`, unless those are fetched ahead.
@@ -126,7 +98,39 @@ pub trait Kernel: Copy {
     }
 }
 
-/// [`Kernel::fold`] and [`Kernel::update`] for a long formula, which must be inlined to get the instruction set.
+/// A walker with the loops that add rows to a panel, and multiply them by it.
+pub trait Kernel: Walker {
+    /// The cells of the `next` columns are fetched along the way.
+    fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> Self::Lanes;
+    /// Adds `factor` times a sparse row to a plane.
+    fn add_sparse(self, span: Span, factor: Self::Lanes, values: &[f64], plane: &mut [f64]);
+    /// Adds multiples of dense rows to a plane.
+    fn add_dense<const ROWS: usize>(
+        self,
+        width: usize,
+        factors: [Self::Lanes; ROWS],
+        rows: [&[f64]; ROWS],
+        plane: &mut [f64],
+    );
+    /// The products of four dense rows with a plane.
+    fn dot_tile(self, width: usize, models: u8, rows: [&[f64]; TILE], plane: &[f64]) -> [Self::Lanes; TILE];
+
+    /// The product of a plane with `values`, which have the columns of `span`.
+    #[inline(always)]
+    fn dot(self, span: Span, models: u8, values: &[f64], plane: &[f64]) -> Self::Lanes {
+        if Self::SPARSE {
+            return self.dot_sparse(span, models, values, plane, &[]);
+        }
+        self.sum(
+            span,
+            models,
+            #[inline(always)]
+            |at, sum| at.entry(values).mul_add(at.cell(plane), sum),
+        )
+    }
+}
+
+/// [`Walker::fold`] and [`Walker::update`] for a long formula, which must be inlined to get the instruction set.
 macro_rules! fold {
     ($kernel:expr, $span:expr, $models:expr, $term:expr) => {
         $kernel.fold::<false>(
@@ -153,31 +157,40 @@ pub(crate) use {fold, update};
 ///
 /// Each instruction set multiplies the code, so only work on `rows:` gets the best one, and only where its
 /// vectors are of use. Passes over a `model:` wait for memory anyway. `columns:` is for arrays that have one
-/// value for each column, and `dense:` for those that are never sparse.
+/// value for each column, and `dense:` for those that are never sparse. `formulas` asks for a mere [`Walker`] that
+/// is fastest on long ones.
 macro_rules! with_kernel {
-    (rows: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ vectorized, $($rest)*) };
-    (model: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ baseline, $($rest)*) };
-    (columns: $sparse:expr, $kernel:ident => $body:expr) => { $crate::kernel::with_kernel!(@single vectorized, $sparse, $kernel => $body) };
+    (rows: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ vectorized, scalar, $($rest)*) };
+    (formulas on rows: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ vectorized, gathered, $($rest)*) };
+    (model: $($rest:tt)*) => { $crate::kernel::with_kernel!(@ baseline, scalar, $($rest)*) };
+    (columns: $($rest:tt)*) => { $crate::kernel::with_kernel!(@single vectorized, scalar, $($rest)*) };
+    (formulas on columns: $($rest:tt)*) => { $crate::kernel::with_kernel!(@single vectorized, gathered, $($rest)*) };
     (dense: $kernel:ident => $body:expr) => { $crate::kernel::with_kernel!(@dense vectorized, $kernel => $body) };
     (@dense $level:ident, $kernel:ident => $body:expr) => {
         $crate::kernel::$level!(set => { let $kernel = $crate::kernel::Stacked($crate::kernel::splat(set, 0.0), 0.0_f64); $body })
     };
-    (@ $level:ident, $layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
+    (@scalar $kernel:ident => $body:expr) => {
+        $crate::kernel::baseline!(_set => { let $kernel = $crate::kernel::scalar(0.0_f64); $body })
+    };
+    (@gathered $kernel:ident => $body:expr) => {
+        $crate::kernel::vectorized!(set => { let $kernel = $crate::kernel::Gathered(set); $body })
+    };
+    (@single $level:ident, $entries:ident, $sparse:expr, $kernel:ident => $body:expr) => {
+        match $sparse {
+            false => $crate::kernel::with_kernel!(@dense $level, $kernel => $body),
+            true => $crate::kernel::with_kernel!(@$entries $kernel => $body),
+        }
+    };
+    (@ $level:ident, $entries:ident, $layout:expr, $sparse:expr, $kernel:ident => $body:expr) => {{
         use $crate::kernel::{Interleaved, Layout, Stacked};
         use $crate::kernel::{self as simd, splat};
         match ($layout, $sparse) {
-            (Layout::Single, sparse) => $crate::kernel::with_kernel!(@single $level, sparse, $kernel => $body),
+            (Layout::Single, sparse) => $crate::kernel::with_kernel!(@single $level, $entries, sparse, $kernel => $body),
             (Layout::Stacked, false) => simd::$level!(set => { let $kernel = Stacked(splat(set, 0.0), splat(set, 0.0)); $body }),
             (Layout::Stacked, true) => simd::baseline!(set => { let $kernel = $crate::kernel::scalar(splat(set, 0.0)); $body }),
             (Layout::Interleaved, false) => simd::$level!(set => { let $kernel = Interleaved::<_, false>(set); $body }),
             (Layout::Interleaved, true) => simd::$level!(set => { let $kernel = Interleaved::<_, true>(set); $body }),
         }
     }};
-    (@single $level:ident, $sparse:expr, $kernel:ident => $body:expr) => {
-        match $sparse {
-            false => $crate::kernel::with_kernel!(@dense $level, $kernel => $body),
-            true => $crate::kernel::baseline!(_set => { let $kernel = $crate::kernel::scalar(0.0_f64); $body }),
-        }
-    };
 }
 pub(crate) use with_kernel;

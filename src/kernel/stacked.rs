@@ -1,7 +1,7 @@
 //! The kernel for one model, and for several over wide dense rows.
 
 use super::loops::{accumulate, chains, each_bit, gather, moving, scatter};
-use super::{Cursor, Kernel, LANES, Real, Span, TILE, padded, prefetch};
+use super::{Cursor, Kernel, LANES, Real, Span, TILE, Walker, padded, prefetch};
 
 /// Each model's weights lie together. Dense rows are walked a vector of columns at a time (`V` is a
 /// vector), and sparse rows entry by entry (`V` is `f64`). `L` is `f64` for a panel of one model.
@@ -76,7 +76,7 @@ fn each_model<L: Real>(models: u8, mut work: impl FnMut(usize)) {
     }
 }
 
-impl<V: Real, L: Real> Kernel for Stacked<V, L> {
+impl<V: Real, L: Real> Walker for Stacked<V, L> {
     const SPARSE: bool = V::LANES == 1;
     type Lanes = L;
     type Value = V;
@@ -118,7 +118,9 @@ impl<V: Real, L: Real> Kernel for Stacked<V, L> {
             },
         );
     }
+}
 
+impl<V: Real, L: Real> Kernel for Stacked<V, L> {
     #[inline(always)]
     fn dot_sparse(self, span: Span, models: u8, values: &[f64], plane: &[f64], next: &[u32]) -> L {
         let mut products = self.splat(0.0);

@@ -142,6 +142,7 @@ fn is_mostly_set(statistics: &Statistics, column: usize) -> bool {
 
 /// The standard deviation of a column, or if it is mostly zero the root mean square of the rest. Flags and
 /// constant columns have no size.
+#[inline]
 fn size(statistics: &Statistics, column: usize) -> f64 {
     let (mean, variance) = (statistics.mean(column), statistics.variance(column));
     let is_flag = (variance - mean * (1.0 - mean)).abs() <= 1e-9 * variance;

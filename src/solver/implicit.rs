@@ -8,7 +8,8 @@ use super::step::{Outcome, Scratch, Turn, Visit};
 use crate::data::{Row, Statistics};
 use crate::error::Result;
 use crate::kernel::{
-    Cursor, Kernel, LANES, Plane, Real, Simd, Span, Stacked, fold, scalar, splat, vectorized, with_kernel,
+    Cursor, Kernel, LANES, Plane, Real, Simd, Span, Stacked, Walker, fold, scalar, splat, vectorized,
+    with_kernel,
 };
 use crate::problem::{DeadZone, Loss, Objective, Problem, Pull};
 
@@ -184,6 +185,7 @@ pub fn as_pull<R: Real>(turn: Turn, Outcome { y, weight, score, pull, .. }: Outc
 }
 
 /// How hard a column resists a step, for each unit of the solver's own stiffness.
+#[inline]
 pub fn resistance(statistics: &Statistics, objective: &Objective, column: usize) -> f64 {
     // No ridge holds a rare column back under L1, and with its full step it would be all that rows move.
     let rarity = if objective.l1 > 0.0 { statistics.frequency(column).sqrt().recip() } else { 1.0 };

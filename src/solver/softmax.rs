@@ -3,7 +3,7 @@
 use super::implicit::{FLOOR, as_pull};
 use super::step::{Outcome, Panel, Pulls, Step, Turn};
 use crate::data::Batch;
-use crate::kernel::{Kernel, Real};
+use crate::kernel::{Kernel, Real, Walker};
 use crate::problem::Loss;
 
 /// The score of a lane that has no class.
@@ -11,7 +11,7 @@ pub const NEVER: f64 = -1e300;
 
 /// The logarithm of the sum of the exponentials of `scores`.
 #[inline(always)]
-pub fn log_partition<K: Kernel>(kernel: K, scores: impl Iterator<Item = K::Lanes> + Clone) -> f64 {
+pub fn log_partition<K: Walker>(kernel: K, scores: impl Iterator<Item = K::Lanes> + Clone) -> f64 {
     let (mut highest, mut sum) = (kernel.splat(NEVER), kernel.splat(0.0));
     for score in scores.clone() {
         highest = highest.max(score);

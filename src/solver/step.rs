@@ -3,7 +3,7 @@
 use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Row};
 use crate::error::Result;
 use crate::kernel::{
-    Buffer, Cursor, Grid, Kernel, LANES, Lanes, Real, Scalars, State, TILE, each_bit, state,
+    Buffer, Cursor, Grid, Kernel, LANES, Lanes, Real, Scalars, State, TILE, Walker, each_bit, state,
 };
 use crate::problem::{Evaluation, Loss};
 
@@ -82,7 +82,7 @@ pub trait Step: State + Sized + Send + Sync {
 
 /// A solver's scalars in the form that a kernel computes with.
 pub type Held<S, R> = <<S as Step>::Scalars as Scalars>::Held<R>;
-pub type Models<'a, S, K> = (&'a <S as Step>::Planes, &'a Held<S, <K as Kernel>::Lanes>);
+pub type Models<'a, S, K> = (&'a <S as Step>::Planes, &'a Held<S, <K as Walker>::Lanes>);
 
 /// Up to eight models: one vector's worth. A panel's arithmetic never depends on another thread's.
 pub struct Panel<S: Step> {

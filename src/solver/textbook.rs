@@ -13,7 +13,7 @@ use super::step::{Iterate, Models, Move, Outcome, Panel, Scratch, Step, Turn, Vi
 use crate::data::BLOCK_ROWS;
 use crate::error::Result;
 use crate::kernel::{
-    Cursor, Grid, Kernel, LANES, Lanes, Plane, Real, Span, padded, scalars, state, with_kernel,
+    Cursor, Grid, Kernel, LANES, Lanes, Plane, Real, Span, Walker, padded, scalars, state, with_kernel,
 };
 use crate::model::PanelWeights;
 use crate::params::{CheckedParams, LearningRate, Schedule, Setup, TextbookRate};

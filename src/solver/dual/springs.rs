@@ -2,7 +2,7 @@
 
 use super::step::{DualStep, Planes, Scalars};
 use crate::error::Result;
-use crate::kernel::{Cursor, Grid, Kernel, Layout, Plane, Real, Span, update, with_kernel};
+use crate::kernel::{Cursor, Grid, Layout, Plane, Real, Span, Walker, update, with_kernel};
 use crate::model::Weights;
 use crate::params::Setup;
 use crate::problem::{Part, Problem};

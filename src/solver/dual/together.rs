@@ -10,7 +10,7 @@ use super::step::{DualStep, lack};
 use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Examples, Row, Rows};
 use crate::error::Result;
 use crate::kernel::{
-    Buffer, Cursor, Kernel, LANES, Lanes, Real, Simd, Vector, each_bit, inlined, prefetch, scalar, splat,
+    Buffer, Cursor, LANES, Lanes, Real, Simd, Vector, Walker, each_bit, inlined, prefetch, scalar, splat,
     vectorized,
 };
 use crate::problem::Pull;

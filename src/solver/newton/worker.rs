@@ -7,7 +7,9 @@ use super::pass::{Request, Sums};
 use super::rows::{Ask, Terms};
 use crate::data::{BLOCK_ROWS, Batch, Block, ByRow, Slab};
 use crate::error::Result;
-use crate::kernel::{Cursor, Kernel, LANES, Real, Shared, TILE, padded, splat, vectorized, with_kernel};
+use crate::kernel::{
+    Cursor, Kernel, LANES, Real, Shared, TILE, Walker, padded, splat, vectorized, with_kernel,
+};
 
 pub struct Worker<'a> {
     extent: Extent,

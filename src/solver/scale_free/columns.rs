@@ -2,7 +2,7 @@
 
 use crate::data::{Batch, Statistics, beyond_rounding};
 use crate::error::Result;
-use crate::kernel::{Buffer, Cursor, Kernel, Plane, Real, Span, fold, scalar, state, with_kernel};
+use crate::kernel::{Buffer, Cursor, Plane, Real, Span, Walker, fold, padded, scalar, state, with_kernel};
 use crate::params::Setup;
 use crate::problem::{PenaltyScale, Rescaling};
 use crate::solver::implicit::FLOOR;
@@ -121,7 +121,7 @@ impl Columns {
         let (weight, of_last_visit) =
             (batch.weights[position], if is_untrusted { 0.0 } else { clock.max(1.0).recip() });
         let (mut has_rescalings, mut has_newcomers) = (false, false);
-        let length = with_kernel!(columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
+        let length = with_kernel!(formulas on columns: row.span.is_sparse(), kernel => fold!(kernel, row.span, 1, |at, length| {
             let (value, old) = (at.entry(row.values), at.cell(sizes));
             let raw = if centres.columns.is_empty() { value } else { value + at.column(centres.values) };
             let spread = beyond_rounding(at.cell(squares), at.cell(presence), raw - value);
@@ -192,6 +192,6 @@ impl Entries {
     pub fn make_room(&mut self, entries: usize) -> Result<()> {
         [&mut self.visits, &mut self.gaps, &mut self.rescalings]
             .into_iter()
-            .try_for_each(|all| all.make_room(entries))
+            .try_for_each(|all| all.make_room(padded(entries)))
     }
 }

@@ -31,7 +31,7 @@ use tracker::Tracker;
 use super::{Epoch, Online, Progress, Report, Solver, Start};
 use crate::data::{Batch, Centres, Examples, Moments, Pass, Rows, Statistics};
 use crate::error::Result;
-use crate::kernel::{Kernel, LANES, Lanes, Real, Shape, Span, state, with_kernel};
+use crate::kernel::{LANES, Lanes, Real, Shape, Span, Walker, state, with_kernel};
 use crate::model::Weights;
 use crate::params::Setup;
 use crate::problem::{Loss, Rescaling, Scales};
@@ -156,7 +156,7 @@ impl ScaleFree {
         let (first, most) = (self.rows, most.min((self.round_end - self.rows).max(1.0) as usize));
         batch.stage(examples, rows, most, self.columns.statistics.centres())?;
         self.columns.latest.make_room(batch.block.stored())?;
-        with_kernel!(rows: self.shape.layout, batch.block.is_sparse(), kernel => { for position in 0..batch.block.len() {
+        with_kernel!(formulas on rows: self.shape.layout, batch.block.is_sparse(), kernel => { for position in 0..batch.block.len() {
             self.step(kernel, batch, position)?;
             if self.rows >= self.round_end.min(self.refit_due) {
                 break;
@@ -181,7 +181,7 @@ impl ScaleFree {
     }
 
     #[inline(always)]
-    fn step<K: Kernel>(&mut self, kernel: K, batch: &Batch, position: usize) -> Result<()> {
+    fn step<K: Walker>(&mut self, kernel: K, batch: &Batch, position: usize) -> Result<()> {
         let row = batch.block.row_as(K::SPARSE, position);
         let mut turn = Turn {
             batch,

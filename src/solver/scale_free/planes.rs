@@ -5,7 +5,7 @@ use super::pace::{Stiffness, inverse};
 use super::terms::{Cell, Terms};
 use crate::data::Row;
 use crate::error::Result;
-use crate::kernel::{Cursor, Grid, Kernel, Plane, Real, Span, fold, state, update};
+use crate::kernel::{Cursor, Grid, Plane, Real, Span, Walker, fold, state, update};
 use crate::solver::implicit::FLOOR;
 
 /// In their mean, the latest weights count as the number of their visit to one less than this power.
@@ -82,7 +82,7 @@ impl Planes {
 
     /// Starts to load what it has for the columns of a sparse row.
     #[inline(always)]
-    pub fn prefetch<K: Kernel>(&self, kernel: K, span: Span) {
+    pub fn prefetch<K: Walker>(&self, kernel: K, span: Span) {
         for plane in [&self.latest, &self.steady, &self.rates, &self.absorbed, &self.visits] {
             kernel.prefetch(span, self.models(), plane);
         }
@@ -90,7 +90,7 @@ impl Planes {
 
     /// Writes the blends for the columns of `span`.
     #[inline(always)]
-    pub fn export<K: Kernel>(
+    pub fn export<K: Walker>(
         &self,
         kernel: K,
         span: Span,
@@ -105,7 +105,7 @@ impl Planes {
 
     /// The product of a row with the blends.
     #[inline(always)]
-    pub fn blended<K: Kernel>(
+    pub fn blended<K: Walker>(
         &self,
         kernel: K,
         row: Row,
@@ -120,7 +120,7 @@ impl Planes {
 
     /// How much higher the steady weights score a row than the latest do.
     #[inline(always)]
-    pub fn steady_less_latest<K: Kernel>(&self, kernel: K, row: Row, terms: Terms<K::Lanes>) -> K::Lanes {
+    pub fn steady_less_latest<K: Walker>(&self, kernel: K, row: Row, terms: Terms<K::Lanes>) -> K::Lanes {
         let [latest, steady, ..] = self.read();
         fold!(kernel, row.span, self.models(), |at, sum| {
             at.entry(row.values).mul_add(terms.unless_stale(at, at.cell(steady) - at.cell(latest)), sum)
@@ -129,7 +129,7 @@ impl Planes {
 
     /// The product of a row with the latest weights, once they have paid. Only a row that is visited may `keep` that.
     #[inline(always)]
-    pub fn settle<K: Kernel>(&mut self, kernel: K, row: Row, terms: Terms<K::Lanes>, keep: bool) -> K::Lanes {
+    pub fn settle<K: Walker>(&mut self, kernel: K, row: Row, terms: Terms<K::Lanes>, keep: bool) -> K::Lanes {
         let (models, [latest, steady, rates, absorbed, visits]) = (self.models(), self.write());
         fold!(kernel, row.span, models, |at, sum| {
             let settled = terms.settle(at, cell(at, terms, [latest, steady, rates, absorbed]));
@@ -151,7 +151,7 @@ impl Planes {
     /// Suits the weights to columns that have changed their scale; the steady ones too if they are `averaged`.
     /// Returns the row's new product with the latest.
     #[inline(always)]
-    pub fn rescale<K: Kernel>(
+    pub fn rescale<K: Walker>(
         &mut self,
         kernel: K,
         row: Row,
@@ -171,7 +171,7 @@ impl Planes {
 
     /// Works out the step sizes of the weights of `span`, which are those of the columns' latest row.
     #[inline(always)]
-    pub fn set_rates<K: Kernel>(
+    pub fn set_rates<K: Walker>(
         &mut self,
         kernel: K,
         span: Span,
@@ -198,7 +198,7 @@ impl Planes {
 
     /// How far a unit of pull, of up to `most`, moves the row's score through its weights.
     #[inline(always)]
-    pub fn reach<K: Kernel>(&self, kernel: K, row: Row, terms: Terms<K::Lanes>, most: K::Lanes) -> K::Lanes {
+    pub fn reach<K: Walker>(&self, kernel: K, row: Row, terms: Terms<K::Lanes>, most: K::Lanes) -> K::Lanes {
         let [latest, _, rates, absorbed] = self.read();
         fold!(kernel, row.span, self.models(), |at, reach| {
             let value = at.entry(row.values);
@@ -215,7 +215,7 @@ impl Planes {
 
     /// Moves the latest weights by the `pull` of the columns' latest row, and the steady ones towards them.
     #[inline(always)]
-    pub fn push<K: Kernel>(
+    pub fn push<K: Walker>(
         &mut self,
         kernel: K,
         (row, pull): (Row, K::Lanes),

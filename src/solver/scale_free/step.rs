@@ -7,7 +7,7 @@ use super::planes::{AVERAGING, Averaging};
 use super::terms::Terms;
 use super::tracker::{ROWS_PER_VISIT, Scalars, Tracker};
 use crate::data::{Batch, Row};
-use crate::kernel::{Kernel, Lanes, Real, Scalars as _};
+use crate::kernel::{Lanes, Real, Scalars as _, Walker};
 use crate::problem::{Evaluation, Loss, Pull};
 use crate::solver::implicit::FLOOR;
 use crate::solver::softmax::{NEVER, log_partition};
@@ -47,7 +47,7 @@ pub struct Shares {
 
 impl Shares {
     #[inline(always)]
-    pub fn new<K: Kernel>(kernel: K, trackers: &[Tracker], turn: Turn) -> Self {
+    pub fn new<K: Walker>(kernel: K, trackers: &[Tracker], turn: Turn) -> Self {
         let latest = partition(kernel, trackers, |tracker| &tracker.scores.latest);
         let steady = partition(kernel, trackers, |tracker| &tracker.scores.steady);
         let mut own = (-latest, -steady);
@@ -74,7 +74,7 @@ impl<'a> Turn<'a> {
     }
 
     #[inline(always)]
-    fn row<K: Kernel>(self, _: K) -> Row<'a> {
+    fn row<K: Walker>(self, _: K) -> Row<'a> {
         self.batch.block.row_as(K::SPARSE, self.position)
     }
 }
@@ -99,7 +99,7 @@ fn log_odds<R: Real>(log_probability: R) -> R {
 impl Tracker {
     /// Fills the scores, and pays the penalty that the row's columns owe.
     #[inline(always)]
-    pub fn predict<K: Kernel>(&mut self, kernel: K, row: Row, columns: &Columns) {
+    pub fn predict<K: Walker>(&mut self, kernel: K, row: Row, columns: &Columns) {
         let Self { rule, planes, scalars, scores, .. } = self;
         let scalars = scalars.hold(kernel.splat(0.0));
         let (terms, share) = (rule.terms(columns, &scalars), scalars.contest.share());
@@ -115,7 +115,7 @@ impl Tracker {
 
     /// The row's targets and weights.
     #[inline(always)]
-    fn outcome<K: Kernel>(&self, kernel: K, Turn { batch, position, .. }: Turn) -> [K::Lanes; 2] {
+    fn outcome<K: Walker>(&self, kernel: K, Turn { batch, position, .. }: Turn) -> [K::Lanes; 2] {
         [
             batch.targets(position, self.grid.first, kernel.load(&self.numbers)),
             kernel.load(&self.live) * batch.weights[position],
@@ -124,7 +124,7 @@ impl Tracker {
 
     /// Each model's weighted loss at the served score.
     #[inline(always)]
-    pub fn served_losses<K: Kernel>(&self, kernel: K, turn: Turn) -> K::Lanes {
+    pub fn served_losses<K: Walker>(&self, kernel: K, turn: Turn) -> K::Lanes {
         let [y, weight] = self.outcome(kernel, turn);
         weight
             * self
@@ -148,7 +148,7 @@ impl Tracker {
 
     /// Learns from a row that it has predicted, and that the columns have taken in.
     #[inline(always)]
-    pub fn learn<K: Kernel>(&mut self, kernel: K, turn: Turn, columns: &Columns) {
+    pub fn learn<K: Walker>(&mut self, kernel: K, turn: Turn, columns: &Columns) {
         let [y, weight] = self.outcome(kernel, turn);
         let (mut scalars, loss) = (self.scalars.hold(y), &self.rule.objective.loss);
         let terms = self.rule.terms(columns, &scalars);
@@ -188,7 +188,7 @@ impl Tracker {
 
     /// The implicit step itself, for a pull whose reach is yet to be found.
     #[inline(always)]
-    fn step<K: Kernel>(
+    fn step<K: Walker>(
         &mut self,
         kernel: K,
         turn: Turn,
@@ -262,7 +262,7 @@ impl Tracker {
 
 /// The logarithm of softmax's normalizer, for the scores that `of` picks.
 #[inline(always)]
-fn partition<K: Kernel>(kernel: K, trackers: &[Tracker], of: impl Fn(&Tracker) -> &Lanes) -> f64 {
+fn partition<K: Walker>(kernel: K, trackers: &[Tracker], of: impl Fn(&Tracker) -> &Lanes) -> f64 {
     let scores = trackers.iter().map(
         #[inline(always)]
         |tracker| kernel.load(of(tracker)).when(kernel.load(&tracker.live).differs(0.0), NEVER),

@@ -7,7 +7,7 @@ use super::planes::{AVERAGING, Planes};
 use super::terms::Terms;
 use crate::data::Row;
 use crate::error::Result;
-use crate::kernel::{Grid, Kernel, LANES, Lanes, Real, Scalars as _, Span, scalars, state, with_kernel};
+use crate::kernel::{Grid, LANES, Lanes, Real, Scalars as _, Span, Walker, scalars, state, with_kernel};
 use crate::model::PanelWeights;
 use crate::params::Setup;
 use crate::problem::Objective;

@@ -2,7 +2,9 @@
 
 use crate::data::Batch;
 use crate::error::Result;
-use crate::kernel::{Buffer, Cursor, Kernel, Span, padded, splat, state, update, vectorized, with_kernel};
+use crate::kernel::{
+    Buffer, Cursor, Kernel, Span, Walker, padded, splat, state, update, vectorized, with_kernel,
+};
 use crate::solver::newton::Waiting;
 
 /// It holds this many rows, or twice as many as a refit has weights, so that their Hessian costs more than factorizing it.
