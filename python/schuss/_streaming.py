@@ -123,19 +123,21 @@ class BaseStreamingSGD(BaseSGD):
             if not self.__sklearn_is_fitted__():
                 return self._first_batch(X, y, sample_weight, targets)
             fitted = self._model()
+        targets, is_retuned = fitted.targets, fitted.settings != self._settings()
+        is_growing = type(targets) is Classes and targets.growing
+        encoded = targets.encode_known(y) if is_growing else targets.encode(y)  # type: ignore[union-attr]
+        adds_classes = is_growing and encoded is None
+        is_plain = sample_weight is None and fitted.feature_names is None and not (is_retuned or adds_classes)
+        if is_plain and fitted.core.partial_fit((X, encoded, None)):
+            return self
         rows = self._rows_for(fitted, X, allow_empty=True)
-        weights = None if sample_weight is None else as_weights(sample_weight, rows.shape[0])
-        encoded: Any
-        if isinstance(fitted.targets, Classes) and fitted.targets.growing:
-            encoded = fitted.targets.encode_known(y)
-            if encoded is None:
-                return self._add_classes(fitted, fitted.targets, rows, y, weights)
-        else:
-            encoded = fitted.targets.encode(y)
-        if fitted.settings == self._settings():
-            fitted.core.partial_fit((rows, encoded, weights))
-        else:
+        weights = as_weights(sample_weight, rows.shape[0])
+        if adds_classes:
+            return self._add_classes(fitted, targets, rows, y, weights)  # type: ignore[arg-type]
+        if is_retuned:
             self._train_with_new_params(fitted, (rows, encoded, weights))
+        else:
+            fitted.core.partial_fit((rows, encoded, weights))
         return self
 
     def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:

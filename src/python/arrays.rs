@@ -210,7 +210,12 @@ pub struct Data<'py> {
 pub type Triple<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
 
 impl<'py> Data<'py> {
-    pub fn borrow((x, y, weights): &Triple<'py>, outputs: Outputs) -> PyResult<Self> {
+    pub fn borrow(triple: &Triple<'py>, outputs: Outputs) -> PyResult<Self> {
+        Self::of_features(Features::require(&triple.0)?, triple, outputs)
+    }
+
+    /// With its X borrowed already.
+    pub fn of_features(x: Features<'py>, (_, y, weights): &Triple<'py>, outputs: Outputs) -> PyResult<Self> {
         let y = match outputs {
             Outputs::Novelty => Answers::None,
             Outputs::Classes(count) => Answers::Classes(Flat::require(y, 1)?, count),
@@ -219,11 +224,7 @@ impl<'py> Data<'py> {
                 Answers::Values(Flat::require(y, if count == 1 { 1 } else { 2 })?, count)
             }
         };
-        Ok(Self {
-            x: Features::require(x)?,
-            y,
-            weights: weights.as_ref().map(|w| Flat::require(w, 1)).transpose()?,
-        })
+        Ok(Self { x, y, weights: weights.as_ref().map(|w| Flat::require(w, 1)).transpose()? })
     }
 
     pub fn stored(&self) -> usize {

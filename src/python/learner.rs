@@ -199,15 +199,21 @@ impl PyLearner {
         })
     }
 
-    fn partial_fit<'py>(&self, py: Python<'py>, data: Triple<'py>) -> PyResult<()> {
-        let data = Data::borrow(&data, self.outputs)?;
+    /// False if X can't be read in place, or hasn't the right width.
+    fn partial_fit<'py>(&self, py: Python<'py>, data: Triple<'py>) -> PyResult<bool> {
+        let Some(x) = Features::borrow(&data.0).filter(|x| x.shape.1 == self.columns) else {
+            return Ok(false);
+        };
+        let data = Data::of_features(x, &data, self.outputs)?;
         if data.stored() * self.outputs.models() < BRIEF_WORK
             && let Ok(mut learner) = self.learner.try_write()
         {
-            return guarded(|| Ok(learner.partial_fit(&data.checker()()?, &mut ())?));
+            guarded(|| Ok(learner.partial_fit(&data.checker()()?, &mut ())?))?;
+        } else {
+            let data = data.checker();
+            self.write(py, |learner, watcher| learner.partial_fit(&data()?, watcher))?;
         }
-        let data = data.checker();
-        self.write(py, |learner, watcher| learner.partial_fit(&data()?, watcher))
+        Ok(true)
     }
 
     fn partial_fit_with<'py>(&self, py: Python<'py>, params: &PyParams, data: Triple<'py>) -> PyResult<()> {
