@@ -54,7 +54,10 @@ def test_a_large_source_sorted_by_label(layout, params):
     streamed = SGDClassifier(random_state=0, **params).fit_stream(batches(X, y))
     assert streamed.classes_.tolist() == ["a", "b", "c"]
     assert streamed.t_ == streamed.n_iter_ * MANY + 1
-    assert streamed.score(X, y) >= SGDClassifier(random_state=0, **params).fit(X, y).score(X, y) - 0.005
+    # Early stopping goes by the weighted score, and leaves the plain one to chance.
+    weights = np.where(y == "b", 3, 1) if "early_stopping" in params else None
+    fitted = SGDClassifier(random_state=0, **params).fit(X, y)
+    assert streamed.score(X, y, weights) >= fitted.score(X, y, weights) - 0.005
 
 
 def test_a_large_source_is_validated_on_all_the_rows_held_out():

@@ -304,6 +304,19 @@ def test_sparse_steps_on_a_rare_class_are_not_cut_for_nothing():
     assert SGDClassifier("log_loss", random_state=0).fit(X, np.arange(1000) < 3).n_iter_ <= 10
 
 
+@pytest.mark.parametrize(("loss", "classes"), [("hinge", 2), ("log_loss", 2), ("hinge", 3)])
+def test_long_documents_that_recur_with_another_label_take_few_epochs(loss, classes):
+    rng = np.random.default_rng(0)
+    words = (50_000 ** rng.random(600_000)).astype(np.int32)
+    X = sp.csr_matrix((np.ones(600_000), words, np.arange(0, 600_001, 300)))
+    X.sum_duplicates()
+    X, y = X[np.r_[:2000, :5]], rng.integers(classes, size=2005)
+    y[2000:] = y[:5] == 0
+    model = SGDClassifier(loss, random_state=0).fit(X, y)
+    assert model.learning_rate_ == "scale_free"
+    assert model.n_iter_ < 40
+
+
 def test_no_class_of_a_panel_is_left_behind_by_the_extra_sweeps():
     model = SGDClassifier(random_state=0).fit(*problem(6000, 400, 3, noise=0.1))
     assert model.learning_rate_ == "scale_free"

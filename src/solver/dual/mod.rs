@@ -16,6 +16,7 @@
 //! while the column has far more than its share of the residual.
 
 mod residual;
+mod rivals;
 mod screen;
 mod springs;
 mod step;
@@ -84,9 +85,14 @@ impl<'a> DualAscent<'a> {
                 if !shares_visits {
                     bank.sweep(Chunk { examples, rows, duals }, new, pass)?;
                 }
-                if goes_on {
-                    bank.sweep_again(Chunk { examples, rows, duals }, generator.clone(), pass)?;
+                let quietly = &mut Pass { threads: 1, progress: &mut |_| (pass.progress)(0) };
+                if has_all_rows {
+                    bank.settle_rivals(Chunk { examples, rows, duals }, quietly)?;
                 }
+                if goes_on {
+                    bank.sweep_again(Chunk { examples, rows, duals }, generator.clone(), quietly)?;
+                }
+                bank.take_suspects();
                 bank.panels.iter_mut().for_each(|panel| panel.planes.active.clear());
                 Ok(())
             })
@@ -133,6 +139,7 @@ impl Solver for DualAscent<'_> {
             for (now, (seen, last)) in models.iter_mut().zip(seen.iter().zip(last)) {
                 now.guess = seen.sqrt() * last.sqrt();
             }
+            bank.set_suspect_slacks(&seen);
             bank.judge(models, &seen, epochs as f64);
         })?;
         let step_size = self.models.banks.iter().map(|bank| bank.step.stiffness.recip()).fold(0.0, f64::max);

@@ -2,7 +2,7 @@
 
 use super::step::{DualStep, Planes, Scalars};
 use crate::error::Result;
-use crate::kernel::{Cursor, Grid, Layout, Plane, Real, Span, Walker, update, with_kernel};
+use crate::kernel::{Cursor, Grid, LANES, Layout, Plane, Real, Span, Walker, update, with_kernel};
 use crate::model::Weights;
 use crate::params::Setup;
 use crate::problem::{Part, Problem};
@@ -13,6 +13,9 @@ use crate::solver::step::Panel;
 /// `ρ` starts at this share of the geometric mean of its two extremes: the largest steps that the rows allow,
 /// and steps so small that an epoch makes one.
 const FIRST_STIFFNESS: f64 = 0.3;
+/// [`shared_curvature`] needs only the order of magnitude, and stops when a round keeps this share.
+const SETTLED_CURVATURE: f64 = 0.7;
+const MOST_CURVATURE_ROUNDS: usize = 8;
 /// The intercept has no ridge to help it along, and rare classes need it to move far. So a step moves a score as much
 /// through it as through all the weights, but as through at least one column and at most this many.
 const MOST_INTERCEPT_COLUMNS: f64 = 10.0;
@@ -43,14 +46,30 @@ struct Changes {
     factors: Vec<f64>,
 }
 
+/// The curvature with which a row holds a column that it shares with others: `c / (1 + c·v)`, where `c` is the loss's,
+/// and `v` how far a unit of pull moves the row's score once the other rows have had their say. That is far below `c`
+/// where the columns are so many that each row can be fitted by its own.
+fn shared_curvature(problem: &Problem, Part { objective, baseline, .. }: &Part) -> f64 {
+    let mut curvature = baseline.curvature;
+    for _ in 0..MOST_CURVATURE_ROUNDS {
+        let give = effective_columns(problem, objective, curvature) / (problem.rows() * curvature);
+        let last = std::mem::replace(&mut curvature, (baseline.curvature.recip() + give).recip());
+        if curvature > SETTLED_CURVATURE * last {
+            break;
+        }
+    }
+    curvature
+}
+
 impl<'a> DualStep<'a> {
     pub fn new(problem: &'a Problem, part: &'a Part, setup: &Setup) -> Result<Self> {
         let (statistics, objective, rows) = (&*problem.statistics, &part.objective, problem.rows());
+        let curvature = shared_curvature(problem, part);
         // The fewer columns the ridge leaves to the springs, the looser those can be, which leaves fewer still.
-        let mut stiffness = part.baseline.curvature * rows;
+        let mut stiffness = curvature * rows;
         for _ in 0..3 {
             let held = effective_columns(problem, objective, stiffness / rows);
-            stiffness = FIRST_STIFFNESS * part.baseline.curvature * (held.min(rows) * rows).sqrt();
+            stiffness = FIRST_STIFFNESS * curvature * (held.min(rows) * rows).sqrt();
         }
         let mut step = Self {
             problem,
@@ -71,6 +90,7 @@ impl<'a> DualStep<'a> {
                 && statistics.span().columns().all(|column| problem.units[column] <= 1.0),
             aims: Vec::new(),
             slacks: None,
+            last_suspects: Vec::new(),
         };
         step.set_stiffness();
         Ok(step)
@@ -196,8 +216,12 @@ impl<'a> DualStep<'a> {
 
     pub fn panel(&self, grid: Grid, start: Option<&Weights>) -> Result<Panel<Self>> {
         let problem = self.problem;
-        let mut planes =
-            Planes { unshrunk: Plane::zeros(grid)?, centres: Plane::zeros(grid)?, active: Vec::new() };
+        let mut planes = Planes {
+            unshrunk: Plane::zeros(grid)?,
+            centres: Plane::zeros(grid)?,
+            active: Vec::new(),
+            suspects: Vec::new(),
+        };
         let (given, opening) = (start.map(|weights| weights.panel(grid.first)), self.opening_pull());
         for column in problem
             .statistics
@@ -216,7 +240,16 @@ impl<'a> DualStep<'a> {
         }
         let intercept = problem
             .first_intercepts(grid, given.map(|given| given.scores_at(problem.statistics.centres(), 1.0)));
-        Ok(Panel::new(grid, planes, Scalars { intercept, intercept_centre: intercept, ..Scalars::default() }))
+        Ok(Panel::new(
+            grid,
+            planes,
+            Scalars {
+                intercept,
+                intercept_centre: intercept,
+                suspect_slack: [f64::MAX; LANES],
+                ..Scalars::default()
+            },
+        ))
     }
 }
 

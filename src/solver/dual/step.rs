@@ -42,6 +42,8 @@ pub struct DualStep<'a> {
     pub aims: Vec<Aim>,
     /// This epoch's, if it has had more than one sweep.
     pub slacks: Option<Slacks>,
+    /// The rows that the last epoch suspected of having a rival.
+    pub last_suspects: Vec<u32>,
 }
 
 pub struct Planes {
@@ -51,6 +53,8 @@ pub struct Planes {
     pub centres: Plane,
     /// Under a loss with a kink, the rows whose pulls have changed in this sweep, or soon may.
     pub active: Vec<u32>,
+    /// The rows that may have a rival.
+    pub suspects: Vec<u32>,
 }
 
 // A fit is never saved or undone.
@@ -63,6 +67,8 @@ scalars! {
         pub intercept_centre: T,
         /// The sum of the rows' slacks, as each was visited.
         pub slack: T,
+        /// A row with more may have a rival.
+        pub suspect_slack: T,
     }
 }
 
@@ -88,8 +94,11 @@ impl Step for DualStep<'_> {
         let pull = self.metric.pull(kernel, &planes.unshrunk, turn, outcome);
         let add = pull - old;
         model.intercept = add.mul_add(self.metric.intercept_rate, model.intercept);
-        model.slack =
-            weight.mul_add(turn.loss.slack(y, score, loss, turn.loss.dual(y, weight, old)), model.slack);
+        let slack = weight * turn.loss.slack(y, score, loss, turn.loss.dual(y, weight, old));
+        model.slack = model.slack + slack;
+        if K::Lanes::bits(model.suspect_slack.lt(slack)) != 0 {
+            planes.suspects.push(turn.id());
+        }
         if !turn.loss.is_smooth() && (add.abs() - weight * LEAST_MOVE).max(0.0).nonzero() != 0 {
             planes.active.push(turn.id());
         }

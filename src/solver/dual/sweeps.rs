@@ -37,6 +37,11 @@ pub enum Walk {
     Together,
 }
 
+/// Whether the `active` rows are few enough of all `rows` for sweeps of their own.
+pub fn is_worth_sweeping(active: &[u32], rows: Rows) -> bool {
+    (1..=rows.len() / 2).contains(&active.len())
+}
+
 impl DualStep<'_> {
     pub fn walk(&self) -> Walk {
         match () {
@@ -101,20 +106,19 @@ impl Bank<DualStep<'_>> {
     ) -> Result<()> {
         let (seen, losses, mut list) =
             (self.take_slacks(), self.panels[0].losses, take(&mut self.panels[0].planes.active));
-        let mut quietly = Pass { threads: pass.threads, progress: &mut |_| (pass.progress)(0) };
         let (mut budget, mut last) = (rows.len(), seen.clone());
         for sweep in 0..MOST_EXTRA_SWEEPS {
             let is_settled = |((last, seen), aim): ((&f64, &f64), &Aim)| {
                 *last <= f64::max(SETTLED_SLACK * seen, SHARE_OF_WANTED * aim.wanted)
             };
             let are_settled = last.iter().zip(&seen).zip(&self.step.aims).all(is_settled);
-            if are_settled || list.is_empty() || list.len() > budget.min(rows.len() / 2) {
+            if are_settled || !is_worth_sweeping(&list, rows) || list.len() > budget {
                 break;
             }
             budget -= list.len();
             generator.iter_mut().for_each(|generator| shuffle(generator, &mut list));
             self.move_centres();
-            self.sweep(Chunk { examples, rows: Rows::Listed(&list), duals }, false, &mut quietly)?;
+            self.sweep(Chunk { examples, rows: Rows::Listed(&list), duals }, false, pass)?;
             // A single model's first list went by long steps. A panel keeps its list: the centres of all its models
             // move at each sweep, and one whose rows were left out would run away.
             let active = take(&mut self.panels[0].planes.active);

@@ -72,6 +72,8 @@ impl Sweep<'_, '_> {
         if !loss.is_smooth() {
             self.panel.planes.active.extend(each_bit(moving).map(|lane| ids[lane]));
         }
+        let suspects = Vector::bits((-slack).lt(-self.panel.scalars.suspect_slack[0]));
+        self.panel.planes.suspects.extend(each_bit(suspects).map(|lane| ids[lane]));
         moving &= !Vector::bits(slack.lt(slack.sum() * LEAST_SLACK));
 
         let mut reaches = [0.0; LANES];
