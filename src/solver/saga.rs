@@ -18,9 +18,11 @@ use crate::model::Weights;
 use crate::problem::{Loss, Objective, Problem};
 
 /// The weights resist a step as if this many rows for each effective column held them, which is the least that
-/// is stable, or this share of the geometric mean of those columns and the rows, which serves many rows better.
+/// is stable, or this share of the geometric mean of a row's columns and the rows, which serves many rows better.
 const ROWS_PER_COLUMN: f64 = 0.5;
 const SHARE_OF_MEAN: f64 = 0.2;
+/// Rare columns resist with this many ridges for each effective one. Long steps on them would be mostly noise.
+const RIDGES_PER_COLUMN: f64 = 2.0;
 
 pub struct Saga<'a> {
     problem: &'a Problem,
@@ -140,16 +142,14 @@ impl<'a> Saga<'a> {
             let (objective, curvature) =
                 (&problem.part_of(model).objective, problem.part_of(model).baseline.curvature);
             let columns = effective_columns(problem, objective, curvature);
-            let stiffness =
-                curvature * f64::max(ROWS_PER_COLUMN * columns, SHARE_OF_MEAN * (columns * rows).sqrt());
+            let stiffness = curvature * holding_rows(problem, objective, curvature, columns);
             let (mut metric, mut strides) =
                 (Metric::new(problem, objective)?, Plane::by_column(shape.width)?);
             metric.intercept_rate = f64::from(problem.fit_intercept) / (stiffness * statistics.mean_weight());
             for column in statistics.span().columns() {
                 let (frequency, unit) = (problem.frequency(column), problem.units[column]);
-                let rate = (stiffness * statistics.moment(column) + objective.l2 * unit * unit / frequency)
-                    .max(FLOOR)
-                    .recip();
+                let of_ridge = objective.l2 * unit * unit * (frequency.recip() + RIDGES_PER_COLUMN * columns);
+                let rate = (stiffness * statistics.moment(column) + of_ridge).max(FLOOR).recip();
                 (metric.rates[column], strides[column]) = (rate, rate / frequency);
             }
             Ok(SagaStep { objective, metric, strides, step_size: stiffness.recip(), rows, unbiased })
@@ -171,6 +171,19 @@ impl<'a> Saga<'a> {
             previous: vec![f64::MAX; shape.models],
         })
     }
+}
+
+/// The rows of this `curvature` that the weights resist a step like, in a problem of so many effective `columns`.
+fn holding_rows(problem: &Problem, objective: &Objective, curvature: f64, columns: f64) -> f64 {
+    // Without a ridge, nothing else shortens the steps on rare columns.
+    let of_a_row =
+        columns.min(if objective.l2 > 0.0 { problem.statistics.row_length() + 1.0 } else { f64::MAX });
+    let least = SHARE_OF_MEAN * (of_a_row * problem.rows()).sqrt();
+    // The fewer columns the ridges leave to the rows, the fewer rows it takes, which leaves fewer still.
+    let ridges = Objective { l1: 0.0, l2: objective.l2 * RIDGES_PER_COLUMN * columns, ..objective.clone() };
+    (0..3).fold(least.max(ROWS_PER_COLUMN * columns), |rows, _| {
+        least.max(ROWS_PER_COLUMN * effective_columns(problem, &ridges, curvature * rows).min(columns))
+    })
 }
 
 impl Solver for Saga<'_> {

@@ -235,6 +235,17 @@ def test_saga_finds_the_lasso(layout):
     )
 
 
+@pytest.mark.parametrize(("solver", "epochs"), [("sag", 18), ("saga", 12)])
+def test_sag_and_saga_take_few_epochs_on_rare_columns(solver, epochs):
+    X, y = problem(4000, 3000, density=0.01)
+    X = sp.csr_matrix(X) / 5
+    exact = linear_model.LogisticRegression(C=0.25, tol=1e-10).fit(X, y)
+    model = SGDClassifier("log_loss", alpha=1e-3, solver=solver, max_iter=epochs, tol=None, random_state=0)
+    assert objective(model.fit(X, y), X, y) <= objective(
+        model, X, y, at=(exact.coef_[0], exact.intercept_[0])
+    ) * (1 + 1e-6)
+
+
 def test_saga_takes_softmax():
     X, y = problem(500, 6, classes=4)
     model = SGDClassifier(
