@@ -233,7 +233,11 @@ impl Learner {
     /// As [`LinearModel::predict`], on up to [`Params::n_jobs`] threads. Between small batches,
     /// it works out only the weights that `x` needs.
     pub fn predict<'a>(&self, x: impl IntoMatrix<'a>, what: Prediction) -> Result<Array2<f64>> {
-        self.with_model_for(&x.into_matrix()?, |model, x| model.predict_rows(&x, what, self.params().n_jobs))
+        let (x, threads) = (x.into_matrix()?, self.params().n_jobs);
+        if x.stored() >= self.columns() {
+            return self.model().predict_rows(&x, what, threads);
+        }
+        self.with_model_for(&x, |model, x| model.predict_rows(&x, what, threads))
     }
 
     /// As [`LinearModel::predict_into`].

@@ -121,8 +121,7 @@ pub fn under_params(
 
 /// The weights of a model that has only the columns in use, under a `setup` that has all. Its statistics are lost.
 fn with_all_columns(old: &Training, setup: Setup) -> Result<Training> {
-    let (rows, intercepts) = (old.model().weights.to_rows(&old.setup.numbering)?, old.model().intercepts());
-    let weights = Arc::new(Weights::from_rows(setup.shape, &setup.numbering, &rows, &intercepts)?);
+    let weights = Arc::new(old.model().weights.with_all_columns(&old.setup.numbering, setup.shape)?);
     let current = Current::resting(&setup, weights, None, Scales::default());
     Ok(Training { setup, record: old.record.clone(), memory: old.memory.clone(), current })
 }

@@ -5,6 +5,7 @@ mod score;
 mod scorer;
 mod weights;
 
+use std::borrow::Cow;
 use std::fmt::{self, Debug};
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::data::{
     BLOCK_ROWS, Dataset, InMemory, IntoMatrix, Matrix, Numbering, Outputs, Pass, ROW_WORK, Restated, Rows,
 };
 use crate::error::{Error, Result, require_length};
-use crate::kernel::zeroed;
+use crate::kernel::{Shape, zeroed};
 
 /// A piece of a prediction has about this many values of X, which stay in the second-level cache.
 const PIECE_VALUES: usize = 1 << 15;
@@ -113,11 +114,12 @@ impl LinearModel {
 
     pub(crate) fn predict_rows(&self, x: &Matrix, what: Prediction, threads: usize) -> Result<Array2<f64>> {
         let shape = (x.rows(), self.prediction_width(what));
-        let (mut values, restated) = (zeroed(shape.0.saturating_mul(shape.1))?, self.restate(x)?);
+        let (mut values, model) = (zeroed(shape.0.saturating_mul(shape.1))?, self.fastest_for(x.stored())?);
+        let restated = model.restate(x)?;
         let x = &restated.matrix();
         self.check(what)?;
         self.in_pieces((x.rows(), x.stored()), threads, &mut values, |rows, output| {
-            self.write(x, Rows::Between(rows.start, rows.end), what, output, |value| value)
+            model.write(x, Rows::Between(rows.start, rows.end), what, output, |value| value)
         })?;
         Ok(Array2::from_shape_vec(shape, values).expect("the length is the product"))
     }
@@ -158,6 +160,16 @@ impl LinearModel {
         Pass { threads, progress: &mut |_| Ok(()) }.share_out(&mut pieces, work, |(start, output), _| {
             predict(*start..rows.min(*start + length), output)
         })
+    }
+
+    /// The same model, with a place for every column if that costs less than to look up those of so many `stored` values.
+    pub(crate) fn fastest_for(&self, stored: usize) -> Result<Cow<'_, Self>> {
+        let shape = Shape { width: self.columns(), ..self.weights.shape };
+        if self.numbering.columns().is_none() || (stored as u128) < shape.cells() {
+            return Ok(Cow::Borrowed(self));
+        }
+        let weights = Arc::new(self.weights.with_all_columns(&self.numbering, shape)?);
+        Ok(Cow::Owned(Self { weights, numbering: Numbering::default(), ..self.clone() }))
     }
 
     fn restate<'a>(&self, x: &'a Matrix<'a>) -> Result<Restated<'a>> {

@@ -104,6 +104,11 @@ impl Weights {
         Ok(coefficients)
     }
 
+    /// The weights of a `numbering`'s places, in a `shape` that has every column.
+    pub fn with_all_columns(&self, numbering: &Numbering, shape: Shape) -> Result<Self> {
+        Self::from_rows(shape, &Numbering::default(), &self.to_rows(numbering)?, &self.intercepts())
+    }
+
     /// Each model's panel, and its lane there.
     pub fn lanes(&self) -> impl Iterator<Item = (&PanelWeights, usize)> {
         self.panels.iter().flat_map(|panel| (0..panel.grid.models).map(move |lane| (panel, lane)))

@@ -128,6 +128,7 @@ impl PyLearner {
             // Each piece is checked just before it is read. An error is sought again in the whole, for its row's number.
             let in_pieces = |output: &mut [T]| {
                 let model = learner.model();
+                let model = model.fastest_for(x.stored())?;
                 model.in_pieces((shape[0], x.stored()), threads, output, |rows, output| {
                     let piece = x
                         .piece(rows)

@@ -72,6 +72,9 @@ def test_prediction_ignores_new_columns_and_takes_dense_rows():
     expected = wide @ model.coef_.T + model.intercept_
     assert_close(model.decision_function(wide), expected)
     assert_close(model.decision_function(wide[-2:].toarray()), expected[-2:])
+    many = sp.vstack([wide] * 200, "csr")
+    binary = SGDClassifier(random_state=0).fit(wide[:200], y[:200] > 0)
+    assert_close(binary.decision_function(many), many @ binary.coef_[0] + binary.intercept_)
     assert model.score(wide, y) == np.mean(expected.argmax(axis=1) == y)
     with pytest.raises(ValueError, match=f"{WIDTH} features"):
         model.predict(wide[:, :1024])
