@@ -22,6 +22,7 @@ SUITES = {
     "threads": threads.two_threads,
     "scaling": epochs.scaling,
     "memory": epochs.memory,
+    "hashed": epochs.hashed,
     "default": data_sets.generated,
     "real": data_sets.real,
     "sparse": data_sets.sparse,

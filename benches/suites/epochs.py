@@ -4,6 +4,8 @@ import multiprocessing
 from pathlib import Path
 
 import numpy as np
+import schuss
+import scipy.sparse as sp
 from sklearn.datasets import load_iris
 
 from suites.measure import Row, Shape, seconds
@@ -117,7 +119,7 @@ def scaling():
         yield Row(str(large), 10 * unit, seconds(five_epochs(large)[1].fit, *large.data()))
 
 
-def _fit_and_weigh(shape, side):
+def _time_and_bytes(train, X, y):
     def status(field):
         return next(
             int(line.split()[1])
@@ -125,11 +127,32 @@ def _fit_and_weigh(shape, side):
             if field in line
         )
 
-    model, (X, y) = shape.pair(max_iter=3, tol=None)[side], shape.data()
-    model.fit(X[:1000], y[:1000])
     Path("/proc/self/clear_refs").write_text("5")
-    before, time = status("VmRSS"), seconds(model.fit, X, y, budget=0)
-    return time, 1024 * (status("VmHWM") - before) / shape.rows
+    before, time = status("VmRSS"), seconds(train, X, y, budget=0)
+    return time, 1024 * (status("VmHWM") - before)
+
+
+def _fit_and_weigh(shape, side):
+    model, (X, y) = shape.pair(max_iter=3, tol=None)[side], shape.data()
+    time, peak = _time_and_bytes(model.fit(X[:1000], y[:1000]).fit, X, y)
+    return time, peak / shape.rows
+
+
+def _hashed_fit(bits, method):
+    X, y = Shape(50_000, 30_000, 5, 30).data()
+    columns = np.sort(np.random.default_rng(0).choice(2**bits, 30_000, replace=False))
+    X = sp.csr_matrix((X.data, columns[X.indices], X.indptr), (len(y), 2**bits))
+    return _time_and_bytes(getattr(schuss.SGDClassifier(random_state=0), method), X, y)
+
+
+def hashed():
+    """Five classes on 30,000 of very many columns, beside the same on 32,768 (Linux only)."""
+    for method in ("fit", "partial_fit"):
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            narrow, *others = pool.starmap(_hashed_fit, [(bits, method) for bits in (15, 20, 24)], 1)
+        for bits, (time, peak) in zip((20, 24), others, strict=True):
+            note = f"{peak / 1e6:.0f} MB, against {narrow[1] / 1e6:.0f}"
+            yield Row(f"{method}, 2^{bits} columns", narrow[0], time, note)
 
 
 def memory():
