@@ -123,22 +123,30 @@ class BaseStreamingSGD(BaseSGD):
             if not self.__sklearn_is_fitted__():
                 return self._first_batch(X, y, sample_weight, targets)
             fitted = self._model()
-        targets, is_retuned = fitted.targets, fitted.settings != self._settings()
-        is_growing = type(targets) is Classes and targets.growing
-        encoded = targets.encode_known(y) if is_growing else targets.encode(y)  # type: ignore[union-attr]
-        adds_classes = is_growing and encoded is None
-        is_plain = sample_weight is None and fitted.feature_names is None and not (is_retuned or adds_classes)
+        encoded: Any
+        if isinstance(fitted.targets, Classes) and fitted.targets.growing:
+            encoded = fitted.targets.encode_known(y)
+            if encoded is None:
+                return self._add_classes(
+                    fitted, fitted.targets, y, *self._batch_for(fitted, X, sample_weight)
+                )
+        else:
+            encoded = fitted.targets.encode(y)
+        has_new_params = fitted.settings != self._settings()
+        # The core declines an X that it can't read as it is, which is quicker than asking first.
+        is_plain = sample_weight is None and fitted.feature_names is None and not has_new_params
         if is_plain and fitted.core.partial_fit((X, encoded, None)):
             return self
-        rows = self._rows_for(fitted, X, allow_empty=True)
-        weights = as_weights(sample_weight, rows.shape[0])
-        if adds_classes:
-            return self._add_classes(fitted, targets, rows, y, weights)  # type: ignore[arg-type]
-        if is_retuned:
+        rows, weights = self._batch_for(fitted, X, sample_weight)
+        if has_new_params:
             self._train_with_new_params(fitted, (rows, encoded, weights))
         else:
             fitted.core.partial_fit((rows, encoded, weights))
         return self
+
+    def _batch_for(self, fitted: Fitted, X: Input, sample_weight: Input) -> tuple[Any, Floats | None]:
+        rows = self._rows_for(fitted, X, allow_empty=True)
+        return rows, as_weights(sample_weight, rows.shape[0])
 
     def _first_batch(self, X: Input, y: Input, sample_weight: Input, targets: Targets | None) -> Self:
         rows = as_rows(X, allow_empty=True)
@@ -153,7 +161,7 @@ class BaseStreamingSGD(BaseSGD):
             )
         return self
 
-    def _add_classes(self, old: Fitted, known: Classes, rows: Any, y: Input, weights: Floats | None) -> Self:
+    def _add_classes(self, old: Fitted, known: Classes, y: Input, rows: Any, weights: Floats | None) -> Self:
         targets = known.including(y)
         core = old.core.with_classes(targets.encode(known.classes).tolist(), len(targets.classes))
         fitted = Fitted(core, targets, old.feature_names, old.single, old.sparse)
