@@ -120,8 +120,13 @@ def test_a_signal_handler_that_uses_the_model_does_not_deadlock():
 @posix
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_a_model_too_large_for_memory_is_a_memory_error(method):
+    used = 9000 * 1000
+    X = sp.csr_array((np.ones(used), np.arange(used), np.arange(0, used + 1, 1000)), (9000, 2**32 - 1))
     with pytest.raises(MemoryError, match="cannot allocate"):
-        getattr(SGDClassifier(), method)(sp.csr_array((9000, 2**32 - 1)), np.arange(9000))
+        getattr(SGDClassifier(), method)(X, np.arange(9000))
+    unused = getattr(SGDClassifier(max_iter=1), method)(sp.csr_array((900, 2**32 - 1)), np.arange(900))
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        _ = unused.coef_
 
 
 @pytest.mark.parametrize("layout", ["dense", "sparse"])
