@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
-.PHONY: demo test lint bench pictures
+.PHONY: demo test test-rust test-python lint bench pictures
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
-test: .venv/built .venv/with-test
+test: test-rust test-python
+
+test-rust:
 	cargo test --features scalar
+
+test-python: .venv/built .venv/with-test
 	$(BIN)/pytest
 
 lint: .venv/built .venv/with-test .venv/with-lint
